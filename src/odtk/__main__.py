@@ -1,0 +1,3 @@
+from odtk.cli import main
+
+main()
