@@ -1,0 +1,71 @@
+"""Takes arrays and tensors alike, without importing torch, and says what is wrong with bad ones."""
+
+import sys
+from typing import Any, NoReturn
+
+import numpy as np
+
+from odtk.errors import OdtkError
+
+Array = Any  # a NumPy array or a torch tensor; on the way in, nested lists too
+
+
+def namespace(*arrays: Array) -> Any:
+    """torch if any of these is a tensor, else numpy."""
+    torch = sys.modules.get("torch")
+    if torch is not None:
+        for array in arrays:
+            if isinstance(array, torch.Tensor):
+                return torch
+    return np
+
+
+def floats(values: Array, name: str, shape: tuple[Any, ...] = (...,)) -> Array:
+    """`values` in float32 or float64. In `shape`, a letter stands for any length and a leading ... for any axes."""
+    xp = namespace(values)
+    if xp is np:
+        try:
+            values = np.asarray(values)
+            if values.dtype != np.float32:
+                values = values.astype(np.float32 if values.dtype == np.float16 else np.float64, copy=False)
+        except (TypeError, ValueError) as error:
+            raise OdtkError(f"{name} must be an array of numbers: {error}") from None
+    elif values.dtype != xp.float64:
+        values = values.float()
+    if values.shape == (0,) and len(shape) > 1:  # an empty list
+        values = values.reshape(0, *(size if isinstance(size, int) else 0 for size in shape[1:]))
+    wanted = shape[1:] if shape[0] is ... else shape
+    found = values.shape[max(values.ndim - len(wanted), 0) :] if shape[0] is ... else values.shape
+    if len(found) != len(wanted) or any(isinstance(n, int) and n != m for n, m in zip(wanted, found, strict=True)):
+        text = ", ".join("..." if size is ... else str(size) for size in shape)
+        raise OdtkError(f"{name} must have shape ({text}), not {tuple(values.shape)}")
+    return values
+
+
+def to_numpy(values: Array) -> np.ndarray:
+    return values if isinstance(values, np.ndarray) else values.numpy(force=True)
+
+
+def like(values: np.ndarray, model: Array) -> Array:
+    """`values` as the kind of array that `model` is, on its device."""
+    return values if isinstance(model, np.ndarray) else namespace(model).as_tensor(values, device=model.device)
+
+
+def check_finite(values: Array, name: str) -> None:
+    finite = namespace(values).isfinite(values)
+    if not finite.all():
+        row = np.argwhere(~to_numpy(finite))[0, 0]
+        raise OdtkError(f"{name}[{row}] is {values[row].tolist()}: every number must be finite")
+
+
+def refuse_boxes(**named: Array) -> NoReturn:
+    """Name the first box that a kernel found to be unusable."""
+    for name, boxes in named.items():
+        boxes = to_numpy(boxes)
+        bad = np.argwhere(~np.isfinite(boxes).all(-1) | (boxes[..., 2:4] < 0).any(-1))
+        if len(bad):
+            raise OdtkError(
+                f"{name}{bad[0].tolist()} is {boxes[tuple(bad[0])].tolist()}: "
+                "a box is five finite numbers (cx, cy, w, h, theta), with w and h not negative"
+            )
+    raise AssertionError("every box is valid")

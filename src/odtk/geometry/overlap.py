@@ -1,0 +1,86 @@
+"""The one overlap formula. `bind` turns it into Numba, Triton or torch code.
+
+Box B is moved into A's frame, where A is [-a, a] x [-b, b]. By Green's theorem the shared area is the integral of
+clamp(x, -a, a) d clamp(y, -b, b) once around B. No polygon is built and nothing branches, so the result is continuous
+in its inputs, and it vectorises, differentiates and exports.
+"""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+# A back end supplies these. `like(0.5, x)` is the constant in the precision of x.
+absolute: Any
+clamp: Any
+like: Any
+minimum: Any
+where: Any
+
+
+def _reciprocal(x: Any) -> Any:
+    """1 / x. An edge that does not move along an axis crosses A's sides very far away."""
+    tiny = like(1e-12, x)
+    return like(1.0, x) / where(absolute(x) < tiny, tiny, x)
+
+
+def _edge(x: Any, y: Any, dx: Any, dy: Any, rx: Any, ry: Any, y0: Any, y1: Any, a: Any, b: Any) -> Any:
+    """The integral along (x, y) + t (dx, dy), t from 0 to 1, as clamped y goes from y0 to y1. rx is 1 / dx."""
+    zero, one = like(0.0, x), like(1.0, x)
+    reach, offset = b * absolute(ry), y * ry
+    enter, leave = clamp(-reach - offset, zero, one), clamp(reach - offset, zero, one)  # where |y| <= b
+    reach, offset = a * absolute(rx), x * rx
+    ramp = clamp(-reach - offset, enter, leave) + clamp(reach - offset, enter, leave)  # and |x| <= a too
+    x0, x1 = clamp(x + enter * dx, -a, a), clamp(x + leave * dx, -a, a)
+    # Clamped x stays at x0, ramps, then stays at x1: the same area as one step at the middle of the ramp.
+    return x0 * (y1 - y0) + (x1 - x0) * (y1 - y - ramp * (like(0.5, x) * dy))
+
+
+def overlap(
+    ax: Any, ay: Any, aw: Any, ah: Any, acos: Any, asin: Any,
+    bx: Any, by: Any, bw: Any, bh: Any, bcos: Any, bsin: Any,
+    over_union: Any,
+) -> Any:  # fmt: skip
+    """The area that two boxes share, over that of their union or else of the first. Exactly 0 for boxes apart."""
+    zero, half = like(0.0, ax), like(0.5, ax)
+    a, b = half * aw, half * ah
+    gap_x, gap_y = bx - ax, by - ay
+    x, y = gap_x * acos + gap_y * asin, gap_y * acos - gap_x * asin
+    cos, sin = acos * bcos + asin * bsin, acos * bsin - asin * bcos
+    ux, uy, vx, vy = bw * cos, bw * sin, -bh * sin, bh * cos  # B's sides
+
+    # Its corners are the centre -+ p and +- q.
+    px, py, qx, qy = half * (ux + vx), half * (uy + vy), half * (ux - vx), half * (uy - vy)
+    y0, y1, y2, y3 = y - py, y + qy, y + py, y - qy
+    c0, c1, c2, c3 = clamp(y0, -b, b), clamp(y1, -b, b), clamp(y2, -b, b), clamp(y3, -b, b)
+    rux, ruy, rvx, rvy = _reciprocal(ux), _reciprocal(uy), _reciprocal(vx), _reciprocal(vy)
+    shared = (
+        _edge(x - px, y0, ux, uy, rux, ruy, c0, c1, a, b)
+        + _edge(x + qx, y1, vx, vy, rvx, rvy, c1, c2, a, b)
+        + _edge(x + px, y2, -ux, -uy, -rux, -ruy, c2, c3, a, b)
+        + _edge(x - qx, y3, -vx, -vy, -rvx, -rvy, c3, c0, a, b)
+    )
+
+    # Around boxes that lie apart the integral cancels only to within rounding, so look for a separating axis.
+    cos, sin = absolute(cos), absolute(sin)
+    meet = (
+        (absolute(x) < a + half * (bw * cos + bh * sin))
+        & (absolute(y) < b + half * (bw * sin + bh * cos))
+        & (absolute(gap_x * bcos + gap_y * bsin) < half * bw + a * cos + b * sin)
+        & (absolute(gap_y * bcos - gap_x * bsin) < half * bh + a * sin + b * cos)
+    )
+    total, other = aw * ah, bw * bh
+    shared = minimum(shared, minimum(total, other))
+    meet = meet & (shared > zero)
+    if over_union:
+        total = total + (other - shared)
+    return where(meet, shared, zero) / where(meet, total, like(1.0, ax))
+
+
+def bind(decorate: Callable[[Any], Any], primitives: dict[str, Any]) -> Any:
+    """A copy of `overlap` that calls these primitives, with `decorate` applied to it and to its helpers."""
+    scope = dict(primitives)
+    for function in (_reciprocal, _edge, overlap):
+        copy = FunctionType(function.__code__, scope)
+        copy.__module__ = __name__
+        scope[function.__name__] = decorate(copy)
+    return scope["overlap"]
