@@ -78,7 +78,7 @@ def overlap(
 
 def bind(decorate: Callable[[Any], Any], primitives: dict[str, Any]) -> Any:
     """A copy of `overlap` that calls these primitives, with `decorate` applied to it and to its helpers."""
-    scope = dict(primitives)
+    scope = {"__builtins__": __builtins__, **primitives}
     for function in (_reciprocal, _edge, overlap):
         copy = FunctionType(function.__code__, scope)
         copy.__module__ = __name__
