@@ -68,6 +68,9 @@ class LabelSet:
     rotated: bool = True  # false where the file held only upright four-number boxes
     heading: bool = False
     source: Path = field(default_factory=Path)  # the file or folder to name in messages
+    quads: np.ndarray | None = None  # (N, 4, 2) corners as labelled, which need not form a rectangle; NaN for none
+    origins: np.ndarray | None = None  # (N, 2) an index into `places`, and the line or entry number there
+    places: Sequence[str] = ()  # such as "a.txt: line {}"
 
     def __len__(self) -> int:
         return len(self.boxes)

@@ -1,0 +1,40 @@
+"""The eight ways in which five numbers can describe a rotated box."""
+
+import re
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from odtk.errors import OdtkError
+
+
+class BoxForm(NamedTuple):
+    anchor: str  # x, y is the upright box's top-left "corner", or its "centre"
+    unit: str  # "radians" or "degrees"
+    turn: str  # a positive angle turns "cw" or "ccw" on a screen
+
+    def __str__(self) -> str:
+        return "-".join(self)
+
+    def to_boxes(self, numbers: np.ndarray) -> np.ndarray:
+        """Rows of five numbers in this form as (cx, cy, w, h, theta)."""
+        boxes = numbers.copy()
+        if self.anchor == "corner":
+            with np.errstate(all="ignore"):
+                boxes[:, :2] += boxes[:, 2:4] / 2
+        boxes[:, 4] *= (np.pi / 180 if self.unit == "degrees" else 1) * (1 if self.turn == "cw" else -1)
+        return boxes
+
+
+FORMS = [BoxForm(*each) for each in product(("corner", "centre"), ("radians", "degrees"), ("cw", "ccw"))]
+ODTK = BoxForm("corner", "radians", "cw")
+DETECTRON2 = BoxForm("centre", "degrees", "ccw")
+
+
+def parse_form(name: str) -> BoxForm:
+    """The form that a user named."""
+    known = {"odtk": ODTK, "detectron2": DETECTRON2} | {str(form): form for form in FORMS}
+    if (form := known.get(re.sub("[ ,_]+", "-", name.lower()).replace("center", "centre"))) is None:
+        raise OdtkError(f"--box-form {name!r} is unknown; choose from {', '.join(known)}")
+    return form

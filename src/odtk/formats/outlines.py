@@ -1,0 +1,72 @@
+"""Polygons and run-length masks, reduced to the smallest rectangles around them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from odtk import geometry
+
+
+def fit_outlines(outlines: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Boxes (N, 5) around outlines of (K, 2) points each, and the outlines of four points as (N, 4, 2), else NaN."""
+    boxes, quads = np.full((len(outlines), 5), np.nan), np.full((len(outlines), 4, 2), np.nan)
+    for row, points in enumerate(outlines):
+        if len(points) == 4 or (len(points) == 5 and (points[0] == points[4]).all()):
+            quads[row] = points[:4]
+        elif len(points) and np.isfinite(points).all():
+            boxes[row] = geometry.min_rectangle(points)
+    four = np.isfinite(quads).all((1, 2))
+    boxes[four] = fit_quads(quads[four])
+    return boxes, quads
+
+
+def fit_quads(quads: np.ndarray) -> np.ndarray:
+    """Boxes (N, 5) around quadrilaterals (N, 4, 2). One with a corner that is not finite gives NaN."""
+    boxes = np.full((len(quads), 5), np.nan)
+    if (finite := np.isfinite(quads).all((1, 2))).any():
+        boxes[finite] = geometry.from_corners(quads[finite])
+    return boxes
+
+
+def unpack_counts(text: str) -> np.ndarray:
+    """COCO's compressed run lengths: signed numbers in groups of five bits, later ones as differences."""
+    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
+    last = np.flatnonzero(codes & 32 == 0)
+    if not len(last) or last[-1] != len(codes) - 1 or np.diff(last, prepend=-1).max() > 12:
+        raise ValueError("the mask's counts are damaged")
+    first = np.r_[0, last[:-1] + 1]
+    shifts = 5 * (np.arange(len(codes)) - np.repeat(first, last - first + 1))
+    counts = np.add.reduceat((codes & 31) << shifts, first) - ((codes[last] & 16) << (shifts[last] + 1))
+    counts[1::2], counts[2::2] = counts[1::2].cumsum(), counts[2::2].cumsum()
+    return counts
+
+
+def run_outline(counts: Sequence[int] | np.ndarray, length: int, lines: int) -> np.ndarray:
+    """Points (line, place along it) with the same hull as a mask's pixels. Runs alternate, background first.
+
+    The mask is never drawn, so the work does not depend on the size that the file claims for it.
+    """
+    counts = np.asarray(counts, np.float64)
+    if length <= 0 or (counts < 0).any() or counts.sum() > length * lines:
+        raise ValueError("the mask's counts do not fit its size")
+    ends, filled = counts.cumsum()[1::2], counts[1::2]
+    first, last = (ends - filled)[filled > 0], ends[filled > 0] - 1
+    wraps = first // length < last // length
+    pixels = np.r_[first, last, (first[wraps] // length + 1) * length, last[wraps] // length * length]
+    pixels = np.r_[pixels, pixels[2 * len(first) :] - 1]
+    return pixel_corners(np.stack(np.divmod(pixels, length), 1))
+
+
+def pixel_corners(pixels: np.ndarray) -> np.ndarray:
+    """The four corners of each pixel in (N, 2), so that a box around them covers whole pixels."""
+    return (pixels[:, None] + np.array([(0.0, 0), (1, 0), (1, 1), (0, 1)])).reshape(-1, 2)
+
+
+def corners_of(boxes: np.ndarray, quads: np.ndarray | None) -> np.ndarray:
+    """The corners (N, 4, 2) to write: those that were labelled, wherever they still belong to the box."""
+    corners = geometry.to_corners(boxes)
+    if quads is not None:
+        same = np.abs(geometry.to_corners(np.nan_to_num(fit_quads(quads))) - corners).max((1, 2)) < 0.01
+        same &= np.isfinite(quads).all((1, 2))
+        corners[same] = quads[same]
+    return corners

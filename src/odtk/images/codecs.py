@@ -1,0 +1,163 @@
+"""Decoding and encoding. OpenCV does the work, except for TIFF, whose bands it would drop or blend."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from odtk.errors import OdtkError
+from odtk.files import PathLike, replacing
+
+MAX_PIXELS = 2**30  # OpenCV's own limit: 32,768 pixels square
+MAX_BYTES = 2**32  # of decoded pixels
+
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PNG = b"\x89PNG"
+_ORIENTATION = 274  # the tag's number in both EXIF and TIFF
+
+
+def read_image(path: PathLike) -> np.ndarray:
+    """Read a file as (H, W, C), with C = 1 for grey. A PNG loses its alpha; a TIFF keeps every band."""
+    with _reading(path), Path(path).open("rb") as file:
+        return _decode(file)
+
+
+def decode_image(data: bytes, name: PathLike = "image") -> np.ndarray:
+    """As `read_image`, from a file's bytes. `name` stands for them in messages."""
+    with _reading(name):
+        return _decode(io.BytesIO(data))
+
+
+def image_size(path: PathLike) -> tuple[int, int]:
+    """The width and height that `read_image` would give, from the header alone."""
+    with _reading(path), Path(path).open("rb") as file:
+        width, height, orientation = _tiff_header(file) if _signature(file) in _TIFF else _header(file)
+    return (height, width) if 5 <= orientation <= 8 else (width, height)
+
+
+def write_image(path: PathLike, rgb: np.ndarray) -> None:
+    """Save an RGB or grey array in the format that the suffix names."""
+    import cv2
+
+    try:
+        done, data = cv2.imencode(Path(path).suffix, rgb[..., ::-1] if rgb.ndim == 3 else rgb)
+    except cv2.error:
+        done = False
+    if not done:
+        raise OdtkError(f"{path}: pixels of shape {rgb.shape} cannot be saved under this suffix; try .png")
+    with replacing(path) as scratch:
+        scratch.write_bytes(data.tobytes())
+
+
+@contextmanager
+def _reading(name: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OdtkError as error:
+        raise OdtkError(f"{name}: {error}") from None
+    except Exception as error:  # decoders raise errors of every kind on damaged files
+        reason = getattr(error, "strerror", None) or f"not an image, or a damaged one ({str(error).strip()})"
+        raise OdtkError(f"{name}: {reason}") from error
+
+
+def _signature(file: BinaryIO) -> bytes:
+    start = file.read(4)
+    file.seek(0)
+    if not start:
+        raise OdtkError("the file is empty")
+    return start
+
+
+def _check_size(width: int, height: int, size: int = 0) -> None:
+    if width * height > MAX_PIXELS or size > MAX_BYTES:
+        raise OdtkError(
+            f"{width} x {height} pixels is past the limit for an image read whole "
+            f"({MAX_PIXELS:,} pixels and {MAX_BYTES >> 30} GB)"
+        )
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Undo an EXIF orientation, from 1 to 8."""
+    if 5 <= orientation <= 8:
+        pixels = pixels.swapaxes(0, 1)
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    columns = -1 if orientation in (2, 3, 6, 7) else 1
+    return np.ascontiguousarray(pixels[::rows, ::columns])
+
+
+def _header(file: BinaryIO) -> tuple[int, int, int]:
+    """Width, height and orientation. `Image.open` is avoided because it refuses scenes of ordinary aerial sizes."""
+    from PIL import Image
+
+    Image.preinit()
+    start = file.read(16)
+    file.seek(0)
+    known = (opener for opener, accepts in list(Image.OPEN.values()) if accepts and accepts(start) is True)
+    image = next(known, Image.open)(file)
+    exif = Image.Exif()
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            exif.load(image.info.get("exif", b""))
+            orientation = int(exif.get(_ORIENTATION, 1))
+        except Exception:  # damaged EXIF data does not spoil the pixels
+            orientation = 1
+    return *image.size, orientation
+
+
+def _decode(file: BinaryIO) -> np.ndarray:
+    signature = _signature(file)
+    if signature in _TIFF:
+        return _decode_tiff(file)
+    import cv2
+
+    data = file.read()
+    orientation = 1
+    if not signature.startswith(b"\xff\xd8") or b"Exif\0\0" in data:  # spares plain JPEG files the header's cost
+        width, height, orientation = _header(io.BytesIO(data))
+        _check_size(width, height)
+    flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    cut_off = signature == _PNG and data.rfind(b"IEND") < 0
+    pixels = None if cut_off else cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if pixels is None:
+        raise OdtkError("the image is cut off or damaged")
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    elif signature == _PNG and data[25] == 4:  # grey with alpha, which OpenCV widens to three channels
+        pixels = pixels[..., :1]
+    else:
+        cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
+    return _upright(pixels, orientation)
+
+
+def _tiff_header(file: BinaryIO) -> tuple[int, int, int]:
+    import tifffile
+
+    with tifffile.TiffFile(file) as tiff:
+        page = tiff.pages.first
+        return page.imagewidth, page.imagelength, int(page.tags.valueof(_ORIENTATION, 1))
+
+
+def _decode_tiff(file: BinaryIO) -> np.ndarray:
+    import tifffile
+
+    with tifffile.TiffFile(file) as tiff:
+        page, series = tiff.pages.first, tiff.series[0]
+        _check_size(page.imagewidth, page.imagelength, series.nbytes)
+        if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > tiff.filehandle.size:
+            raise OdtkError("the image is cut off")
+        pixels = series.asarray(squeeze=False)
+        axes = series.get_axes(squeeze=False)
+        pixels = np.moveaxis(pixels, (axes.index("Y"), axes.index("X")), (0, 1))
+        pixels = pixels.reshape(*pixels.shape[:2], -1)  # bands may be samples, planes or pages
+        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None:
+            palette = page.colormap.T >> 8 if page.colormap.max() > 255 else page.colormap.T
+            pixels = palette.astype(np.uint8)[pixels[..., 0]]
+        elif page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "ub":
+            pixels = ~pixels
+        if pixels.dtype == bool:
+            pixels = pixels * np.uint8(255)
+        return _upright(pixels, int(page.tags.valueof(_ORIENTATION, 1)))
