@@ -1,0 +1,54 @@
+"""Putting detections in terms of the true labels' images and classes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from odtk.detections import LabelSet
+from odtk.errors import OdtkError
+
+
+def _check(objects: LabelSet, kind: str) -> None:
+    numbers = objects.boxes if objects.scores is None else objects.boxes + objects.scores[:, None]
+    if (
+        not np.isfinite(numbers).all()
+        or objects.boxes[:, 2].min(initial=0) < 0
+        or objects.boxes[:, 3].min(initial=0) < 0
+    ):
+        row = int(np.argmax(~np.isfinite(numbers).all(1) | (objects.boxes[:, 2:4] < 0).any(1)))
+        name = objects.images[objects.image_index[row]].file_name
+        raise OdtkError(f"{kind} {row}, in {name}, has a negative size or a number that is not finite")
+
+
+def _translate(used: np.ndarray, ids: list, known: list, kind: str, truth: LabelSet) -> np.ndarray:
+    """Turn indices into `ids` into indices into `known`."""
+    if ids == known:
+        return used
+    places = {each: place for place, each in enumerate(known)}
+    result = np.array([places.get(each, -1) for each in ids], np.int64)[used]
+    if (result < 0).any():
+        raise OdtkError(
+            f"{truth.source}: has no {kind} with id {ids[used[result.argmin()]]!r}, which a detection names"
+        )
+    return result
+
+
+def aligned(truth: LabelSet, found: LabelSet) -> LabelSet:
+    """`found` with the images of `truth`, matched by id, and its classes.
+
+    Classes are matched by name where the two share a name, and those that `truth` lacks come after its own.
+    Otherwise they are matched by id.
+    """
+    if found.scores is None and len(found):
+        raise OdtkError(f"{found.source}: detections need scores")
+    _check(truth, "true object")
+    _check(found, "detection")
+    image_ids, known_ids = [each.id for each in found.images], [each.id for each in truth.images]
+    image_index = _translate(found.image_index, image_ids, known_ids, "image", truth)
+    names = {each.name for each in truth.categories}
+    extra = [each for each in found.categories if each.name not in names]
+    key = "name" if len(extra) < len(found.categories) else "id"
+    categories = [*truth.categories, *(extra if key == "name" else [])]
+    ours, theirs = ([getattr(each, key) for each in listed] for listed in (found.categories, categories))
+    labels = _translate(found.labels, ours, theirs, "category", truth)
+    return replace(found, images=truth.images, categories=categories, image_index=image_index, labels=labels)
