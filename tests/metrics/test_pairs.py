@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from odtk.geometry import box_iou
-from odtk.metrics.pairs import overlapping_pairs
+from odtk.metrics.pairs import nearby_pairs
 
 
 @pytest.mark.parametrize(("count", "groups", "extent"), [(1, 1, 9), (64, 1, 30), (513, 1, 900), (700, 5, 300)])
@@ -11,7 +11,7 @@ def test_finds_exactly_the_pairs_that_the_full_matrix_has(count, groups, extent)
     a, b = rng.uniform((-extent, -extent, 0, 0, -4), (extent, extent, 90, 30, 4), (2, count, 5))
     b[0, 2:4] = 3 * extent
     a_groups, b_groups = rng.integers(groups, size=(2, count))
-    pairs = overlapping_pairs(a, a_groups, b, b_groups)
+    pairs = nearby_pairs(a, a_groups, b, b_groups)
     matrix = np.zeros((count, count))
     np.add.at(matrix, (pairs.first, pairs.second), pairs.iou)
     np.testing.assert_allclose(matrix, box_iou(a, b) * (a_groups[:, None] == b_groups), atol=1e-12)

@@ -9,13 +9,10 @@ from odtk.errors import OdtkError
 
 
 def _check(objects: LabelSet, kind: str) -> None:
-    numbers = objects.boxes if objects.scores is None else objects.boxes + objects.scores[:, None]
-    if (
-        not np.isfinite(numbers).all()
-        or objects.boxes[:, 2].min(initial=0) < 0
-        or objects.boxes[:, 3].min(initial=0) < 0
-    ):
-        row = int(np.argmax(~np.isfinite(numbers).all(1) | (objects.boxes[:, 2:4] < 0).any(1)))
+    boxes, scores = objects.boxes, np.zeros(len(objects)) if objects.scores is None else objects.scores
+    sound = np.isfinite(scores) & (np.minimum(boxes[:, 2], boxes[:, 3]) >= 0)
+    if not (sound.all() and np.isfinite(boxes).all()):
+        row = int(np.argmin(sound & np.isfinite(boxes).all(1)))
         name = objects.images[objects.image_index[row]].file_name
         raise OdtkError(f"{kind} {row}, in {name}, has a negative size or a number that is not finite")
 

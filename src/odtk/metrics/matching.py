@@ -1,100 +1,114 @@
-"""Deciding which detections are right, by COCO's rules and by DOTA's."""
+"""Deciding which detections are right, by COCO's rules and by DOTA's.
+
+An outcome is a word with a bit for each rule: bits 0 to 9 for COCO's IoU thresholds 0.5 to 0.95, then VOC_BIT.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from odtk.detections import LabelSet
-from odtk.geometry.jit import kernel
+from odtk.geometry.jit import inline, kernel
 from odtk.metrics.align import aligned
-from odtk.metrics.pairs import overlapping_pairs
+from odtk.metrics.pairs import nearby_pairs
 
-IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
-RIGHT, WRONG, EXCUSED = 1, 0, -1  # what became of a detection
+VOC_BIT = 10
+_ROUNDING = 1e-11  # whole-pixel boxes often have an IoU that lies exactly on a threshold
+
+
+@inline
+def shared_area(iou: float, area: float, other_area: float) -> float:
+    return iou / (1 + iou) * (area + other_area)
 
 
 @kernel
-def _match(
-    pairs: tuple, crowd: np.ndarray, counted: np.ndarray, least: float, outcome: np.ndarray, partner: np.ndarray
-) -> None:
-    """COCO's greedy matching. A counted object comes before an ignored one, then the higher IoU, then the later row."""
+def _overlaps(pairs: tuple, areas: tuple, crowd: np.ndarray, starts: np.ndarray) -> None:
+    """Over crowds, replace the IoU by the share of the detection covered. Count each detection's pairs."""
     first, second, iou = pairs
-    taken = np.zeros(len(crowd), np.bool_)
-    best = -1
     for pair in range(len(first)):
-        row = second[pair]
-        if iou[pair] >= least and not taken[row]:
-            if best < 0 or (counted[row], iou[pair], row) > (counted[second[best]], iou[best], second[best]):
-                best = pair
-        if best >= 0 and (pair + 1 == len(first) or first[pair + 1] != first[pair]):
-            row = second[best]
-            taken[row] = not crowd[row]
-            outcome[first[pair]], partner[first[pair]] = RIGHT if counted[row] else EXCUSED, row
-            best = -1
+        starts[first[pair] + 1] += 1
+        if crowd[second[pair]] and iou[pair] > 0:
+            area = areas[0][first[pair]]
+            iou[pair] = shared_area(iou[pair], area, areas[1][second[pair]]) / area
 
 
-def _ranking(found: LabelSet, scores: np.ndarray) -> np.ndarray:
-    """Best first. As in pycocotools, equal scores go by image id, then by row."""
+@kernel
+def _match(ranking: np.ndarray, starts: np.ndarray, pairs: tuple, flags: tuple, out: tuple) -> None:
+    """Greedy matching under every rule at once."""
+    _, second, iou = pairs
+    crowd, counted = flags
+    right, excused, partners, taken = out
+    for found in ranking:
+        settled = 0
+        while True:
+            # COCO prefers a counted object to an ignored one, then the higher IoU, then the later row.
+            best, best_bits = (False, 0.0, -1), 0
+            for pair in range(starts[found], starts[found + 1]):
+                row, reached = second[pair], min(max(int((iou[pair] + _ROUNDING) * 20) - 9, 0), VOC_BIT)
+                bits = ((1 << reached) - 1) & ~settled & ~taken[row]
+                if bits:
+                    choice = counted[row], np.rint(iou[pair] / _ROUNDING), np.int64(row)
+                    if choice > best:
+                        best, best_bits = choice, bits
+            if not best_bits:
+                break
+            row = best[2]
+            settled |= best_bits
+            taken[row] |= 0 if crowd[row] else best_bits
+            (right if counted[row] else excused)[found] |= best_bits
+            if best_bits & 1:
+                partners[found] = row
+
+        # DOTA tries only the object that overlaps most, the earliest of equals, and needs more than 0.5.
+        closest, in_crowd, bit = (0.0, 0), False, 1 << VOC_BIT
+        for pair in range(starts[found], starts[found + 1]):
+            if iou[pair] > 0.5 + _ROUNDING:
+                candidate = np.rint(iou[pair] / _ROUNDING), -np.int64(second[pair])
+                if crowd[second[pair]]:
+                    in_crowd = True
+                elif candidate > closest:
+                    closest = candidate
+        row = -closest[1]
+        if closest[0] and counted[row] and not taken[row] & bit:
+            taken[row] |= bit
+            right[found] |= bit
+        elif in_crowd or (closest[0] and not counted[row]):
+            excused[found] |= bit
+
+
+def _ranking(found: LabelSet, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows best first, then the same by class. As in pycocotools, equal scores go by image id, then by row."""
     ids = [(isinstance(image.id, str), image.id) for image in found.images]
     place = np.argsort(np.array(sorted(range(len(ids)), key=ids.__getitem__), np.int64))
     rows = np.argsort(place[found.image_index], kind="stable")
-    order = np.argsort(-scores[rows])
-    ranked = scores[rows[order]]
-    ties = np.cumsum(np.diff(ranked, prepend=ranked[:1]) != 0)  # two quick sorts beat one stable sort threefold
-    return rows[np.sort(ties << 32 | order) & 0xFFFFFFFF]
-
-
-def best_of_each(owners: np.ndarray, values: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
-    """Mask of each owner's entry with the highest value. The lowest key wins a tie."""
-    highest, lowest = np.zeros(count), np.full(count, np.iinfo(np.int64).max)
-    np.maximum.at(highest, owners, values)
-    top = values == highest[owners]
-    np.minimum.at(lowest, owners[top], keys[top])
-    return top & (keys == lowest[owners])
+    scores = -scores[rows]
+    order = np.argsort(scores)
+    ties = np.cumsum(np.diff(scores[order], prepend=0) != 0)  # two quick sorts beat one stable sort threefold
+    ranking = rows[np.sort(ties << 32 | order) & 0xFFFFFFFF]
+    labels = found.labels.astype(np.min_scalar_type(len(found.categories)))  # small types are sorted by radix
+    return ranking, ranking[np.argsort(labels[ranking], kind="stable")]
 
 
 class Comparison:
-    """True objects, detections ranked best first, and their overlaps within each image and class."""
+    """True objects and detections, their overlaps within each image and class, and each detection's outcomes."""
 
     def __init__(self, truth: LabelSet, found: LabelSet) -> None:
-        found = aligned(truth, found)
-        scores = np.empty(0) if found.scores is None else found.scores
-        ranking, classes = _ranking(found, scores), len(found.categories)
-        self.truth, self.found, self.scores = truth, found.select(ranking), scores[ranking]
-        self.counted = ~(truth.crowd | truth.ignore)
+        self.truth, self.found = truth, (found := aligned(truth, found))
+        self.scores = np.array([] if found.scores is None else found.scores, float)
+        self.counted, classes = ~(truth.crowd | truth.ignore), len(found.categories)
+        with ThreadPoolExecutor(1) as pool:
+            sorting = pool.submit(_ranking, found, self.scores)
+            self.groups = tuple(each.image_index.astype(np.int64) * classes + each.labels for each in (found, truth))
+            self.pairs = nearby_pairs(found.boxes, self.groups[0], truth.boxes, self.groups[1])
+        self.ranking, self.by_class = sorting.result()
         self.objects = np.bincount(truth.labels[self.counted], minlength=classes)
+        self.detections = np.bincount(found.labels, minlength=classes)
+        self.areas = tuple(np.multiply(each.boxes[:, 2], each.boxes[:, 3], dtype=float) for each in (found, truth))
 
-        boxes = found.boxes, truth.boxes
-        groups = [each.image_index.astype(np.int64) * classes + each.labels for each in (found, truth)]
-        pairs = overlapping_pairs(boxes[0], groups[0], boxes[1], groups[1])
-        # The search is quickest in the file's order, which keeps each image's boxes together.
-        rank = np.empty_like(ranking)
-        rank[ranking] = np.arange(len(ranking))
-        order = np.sort(rank[pairs.first] << 32 | np.arange(len(pairs.first))) & 0xFFFFFFFF
-        first, second, iou = rank[pairs.first[order]], pairs.second[order], pairs.iou[order]
-
-        self.found_area, self.true_area = (each.boxes[:, 2] * each.boxes[:, 3] for each in (self.found, truth))
-        self.shared = iou / (1 + iou) * (self.found_area[first] + self.true_area[second])
-        iou = np.where(truth.crowd[second], self.shared / self.found_area[first], iou)
-        # Rounding puts an IoU of exactly 0.5 or 0.75, as whole-pixel boxes often have, on the threshold.
-        self.pairs = pairs._make((first, second, iou.round(11)))
-
-    def coco_outcomes(self) -> tuple[np.ndarray, np.ndarray]:
-        """(thresholds, detections) outcomes, and each detection's true object at IoU 0.5, where it has one."""
-        outcomes = np.zeros((len(IOU_THRESHOLDS), len(self.found)), np.int8)
-        partners, spare = np.zeros((2, len(self.found)), np.int64)
-        close = tuple(self.pairs.select(self.pairs.iou >= 0.5))
-        for step, least in enumerate(IOU_THRESHOLDS):
-            _match(close, self.truth.crowd.copy(), self.counted, least, outcomes[step], spare if step else partners)
-        return outcomes, partners
-
-    def voc_outcomes(self) -> np.ndarray:
-        """Each detection tries only the object it overlaps most, above IoU 0.5, and is wrong if that is taken."""
-        outcomes = np.zeros(len(self.found), np.int8)
-        close = self.pairs.select(self.pairs.iou > 0.5)
-        in_crowd = self.truth.crowd[close.second]
-        outcomes[close.first[in_crowd]] = EXCUSED
-        close = close.select(~in_crowd)
-        first, second, iou = close.select(best_of_each(close.first, close.iou, close.second, len(self.found)))
-        earliest = best_of_each(second, np.ones_like(iou), first, len(self.truth))
-        outcomes[first[earliest]] = RIGHT
-        outcomes[first[~self.counted[second]]] = EXCUSED
-        return outcomes
+        crowd, starts = truth.crowd.copy(), np.zeros(len(found) + 1, np.int32)
+        _overlaps(tuple(self.pairs), self.areas, crowd, starts)
+        self.starts = starts.cumsum(dtype=np.int32)  # detection i has the pairs from starts[i] to starts[i + 1]
+        self.right, self.excused = np.zeros((2, len(found)), np.int16)  # a detection that is neither is wrong
+        self.partners = np.zeros(len(found), np.int32)  # the true object at IoU 0.5, where there is one
+        out = self.right, self.excused, self.partners, np.zeros(len(truth), np.int16)
+        _match(self.ranking, self.starts, tuple(self.pairs), (crowd, self.counted), out)

@@ -4,88 +4,118 @@ from typing import NamedTuple
 
 import numpy as np
 
-from odtk.geometry.jit import kernel, pair_iou
+from odtk.geometry import paired_iou
+from odtk.geometry.jit import inline, kernel
 
-_BRANCH_BITS = 3  # a node of the tree bounds 8 of the level below
+_BITS = 3  # a node of the tree bounds 8 of the level below
 _LEVELS = 8
+_CHUNK = 8192  # pairs whose boxes are gathered at a time
 
 
 class Pairs(NamedTuple):
-    """Rows of two arrays of boxes that overlap, ordered by `first`."""
+    """Rows of two arrays of boxes, ordered by `first`."""
 
     first: np.ndarray
     second: np.ndarray
     iou: np.ndarray
 
-    def select(self, mask: np.ndarray) -> "Pairs":
-        rows = np.flatnonzero(mask)
-        return Pairs(self.first[rows], self.second[rows], self.iou[rows])
 
-
-def _z_order(points: np.ndarray) -> np.ndarray:
-    """32-bit keys that sort (2, N) points so that neighbours in the order are neighbours in the plane."""
+def _z_order(boxes: np.ndarray) -> np.ndarray:
+    """32-bit keys that sort boxes so that neighbours in the order are neighbours in the plane."""
+    points = np.ascontiguousarray(boxes[:, :2].T)
     low = points.min(initial=0)
-    bits = ((points - low) * (0xFFFF / (points.max(initial=1) - low))).astype(np.uint32, order="C")
+    bits = ((points - low) * (0xFFFF / (points.max(initial=1) - low))).astype(np.uint32)
     for shift, mask in ((8, 0x00FF00FF), (4, 0x0F0F0F0F), (2, 0x33333333), (1, 0x55555555)):
         bits = (bits | bits << shift) & mask
     return bits[0] | bits[1] << 1
 
 
-@kernel
-def _bounds(box: np.ndarray) -> tuple[float, float, float, float]:
-    cos, sin = abs(np.cos(box[4])), abs(np.sin(box[4]))
-    x, y = (box[2] * cos + box[3] * sin) / 2, (box[2] * sin + box[3] * cos) / 2
-    return box[0] - x, box[1] - y, box[0] + x, box[1] + y
+def _with_slopes(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Boxes with a quick cosine and sine of each, whose rounding `_bounds` allows for."""
+    theta = boxes[:, 4].astype(np.float32)
+    return boxes, np.cos(theta), np.sin(theta)
+
+
+@inline
+def _bounds(sloped: tuple, row: int) -> tuple[float, float, float, float]:
+    boxes, cosines, sines = sloped
+    w, h, cos, sin = boxes[row, 2], boxes[row, 3], abs(cosines[row]) + 1e-4, abs(sines[row]) + 1e-4
+    x, y = (w * cos + h * sin) / 2, (w * sin + h * cos) / 2
+    return boxes[row, 0] - x, boxes[row, 1] - y, boxes[row, 0] + x, boxes[row, 1] + y
 
 
 @kernel
-def _search(
-    a: np.ndarray, spans: np.ndarray, b: np.ndarray, starts: np.ndarray, tree: np.ndarray, out: tuple[np.ndarray, ...]
-) -> int:
-    """Count the overlaps of each a[i] with b[spans[i, 0] : spans[i, 1]], and store as many as fit.
+def _grow(boxes: tuple, order: np.ndarray, levels: np.ndarray, tree: np.ndarray) -> None:
+    """Set tree[levels[n] + k] to the upright bounds of the k-th run of 8 ** n boxes, taken in this order."""
+    for j in range(len(order)):
+        tree[j, 0], tree[j, 1], tree[j, 2], tree[j, 3] = _bounds(boxes, order[j])
+    for level in range(1, _LEVELS):
+        for child in range(levels[level - 1], levels[level]):
+            place = child - levels[level - 1]
+            node, source = levels[level] + (place >> _BITS), child
+            if place % (1 << _BITS):
+                source = node
+            tree[node, 0], tree[node, 1] = min(tree[source, 0], tree[child, 0]), min(tree[source, 1], tree[child, 1])
+            tree[node, 2], tree[node, 3] = max(tree[source, 2], tree[child, 2]), max(tree[source, 3], tree[child, 3])
 
-    tree[starts[level] + k] gets the upright bounds of the k-th run of 8 ** level boxes, so that far runs are skipped.
-    """
-    for j in range(len(b)):
-        left, top, right, bottom = _bounds(b[j])
-        for level in range(_LEVELS):
-            node = starts[level] + (j >> level * _BRANCH_BITS)
-            tree[node, 0], tree[node, 1] = min(tree[node, 0], left), min(tree[node, 1], top)
-            tree[node, 2], tree[node, 3] = max(tree[node, 2], right), max(tree[node, 3], bottom)
-    first, second, ious = out
+
+@inline
+def _meets(tree: np.ndarray, node: int, bounds: tuple[float, float, float, float]) -> bool:
+    left, top, right, bottom = bounds
+    return (tree[node, 0] < right) & (tree[node, 1] < bottom) & (tree[node, 2] > left) & (tree[node, 3] > top)
+
+
+@kernel
+def _search(boxes: tuple, groups: np.ndarray, index: tuple, first: np.ndarray, second: np.ndarray) -> int:
+    """Count the pairs whose upright bounds meet, and store them if there is room to spare."""
+    order, sorted_groups, buckets, levels, tree = index
     count = 0
-    for i in range(len(a)):
-        left, top, right, bottom = _bounds(a[i])
-        j, level = spans[i, 0], 0
-        while j < spans[i, 1]:
-            run = j >> level * _BRANCH_BITS
-            node = starts[level] + run
-            if (tree[node, 0] < right) & (tree[node, 1] < bottom) & (tree[node, 2] > left) & (tree[node, 3] > top):
+    for i in range(len(groups)):
+        bounds, bucket = _bounds(boxes, i), groups[i] & (len(buckets) - 2)
+        j, stop, level = buckets[bucket], buckets[bucket + 1], 1
+        while j < stop:
+            run = j >> level * _BITS
+            if stop - j <= 2 << _BITS:  # so few are left that the tree saves nothing
+                run, level = stop, 0
+            elif _meets(tree, levels[level] + run, bounds):
+                level -= 1
                 if level:
-                    level -= 1
                     continue
-                iou = pair_iou(a[i], b[j], True)
-                if iou > 0:
-                    if count < len(ious):
-                        first[count], second[count], ious[count] = i, j, iou
-                    count += 1
-            j = (run + 1) << level * _BRANCH_BITS
-            while level + 1 < _LEVELS and j & ((1 << (level + 1) * _BRANCH_BITS) - 1) == 0:
+            end = min((run + 1) << max(level, 1) * _BITS, stop)
+            if level == 0:
+                for leaf in range(j, end):
+                    slot = min(count, len(first) - 1)
+                    first[slot], second[slot] = i, order[leaf]
+                    count += _meets(tree, leaf, bounds) & (sorted_groups[leaf] == groups[i])
+            j, level = end, max(level, 1)
+            while level + 1 < _LEVELS and j & ((1 << (level + 1) * _BITS) - 1) == 0:
                 level += 1
     return count
 
 
-def overlapping_pairs(a: np.ndarray, a_groups: np.ndarray, b: np.ndarray, b_groups: np.ndarray) -> Pairs:
-    """Every pair of (N, 5) and (M, 5) boxes that overlap and are in the same group, a whole number below 2 ** 31."""
-    order = np.argsort(b_groups.astype(np.int64) << 32 | _z_order(b[:, :2].T))
-    a, b, b_groups = np.ascontiguousarray(a, np.float64), b.take(order, 0).astype(np.float64), b_groups[order]
-    spans = np.searchsorted(b_groups, a_groups[:, None] + np.arange(2))
-    starts = np.cumsum([0] + [(len(b) >> level * _BRANCH_BITS) + 1 for level in range(_LEVELS)])
-    tree = np.tile([np.inf, np.inf, -np.inf, -np.inf], (starts[-1], 1))
-    room = 4 * len(a)
-    while True:
-        first, second, iou = out = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
-        count = _search(a, spans, b, starts, tree, out)
-        if count <= room:
-            return Pairs(first[:count], order[second[:count]], iou[:count])
-        room = count
+def _index(boxes: np.ndarray, groups: np.ndarray) -> tuple:
+    """A hash table of groups, whose buckets are runs of the leaves of one packed tree of bounds."""
+    size = 1 << len(boxes).bit_length()
+    bucket = groups & (size - 1)
+    order = np.argsort(bucket << 32 | _z_order(boxes))
+    buckets = np.bincount(bucket + 1, minlength=size + 1).cumsum()
+    levels = np.cumsum([0] + [-(-len(boxes) >> level * _BITS) for level in range(_LEVELS)])
+    tree = np.empty((levels[-1], 4))
+    _grow(_with_slopes(boxes), order, levels, tree)
+    return order, groups[order], buckets, levels, tree
+
+
+def nearby_pairs(a: np.ndarray, a_groups: np.ndarray, b: np.ndarray, b_groups: np.ndarray) -> Pairs:
+    """Every pair of (N, 5) and (M, 5) boxes that overlap and have the same group number, and a few whose IoU is 0."""
+    a, b = np.ascontiguousarray(a, np.float64), np.ascontiguousarray(b, np.float64)
+    index, sloped = _index(b, np.asarray(b_groups, np.int64)), _with_slopes(a)
+    room, count = 0, 4 * len(a)
+    while count >= room:
+        room = count + 1
+        first, second = np.empty(room, np.int32), np.empty(room, np.int32)
+        count = _search(sloped, np.ascontiguousarray(a_groups, np.int64), index, first, second)
+    pairs = Pairs(first[:count], second[:count], np.empty(count))
+    for start in range(0, count, _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        pairs.iou[rows] = paired_iou(a.take(pairs.first[rows], 0), b.take(pairs.second[rows], 0))
+    return pairs

@@ -27,8 +27,8 @@ class Figures:
     pixel_f1: float | None
     count: int
     count_error: float | None  # mean absolute error, in objects an image
-    heading_error: float | None  # median, in degrees
-    heading_flips: float | None
+    heading_error: float | None = None  # median, in degrees
+    heading_flips: float | None = None
 
 
 def _named(figures: Figures) -> dict[str, Any]:

@@ -1,18 +1,20 @@
 """From matches to figures."""
 
-from collections.abc import Iterable
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from odtk.detections import LabelSet
 from odtk.files import PathLike
 from odtk.geometry import wrap_angle
-from odtk.metrics.curves import COCO_RECALLS, VOC07_RECALLS, best_threshold, envelope, sampled_ap
-from odtk.metrics.matching import EXCUSED, RIGHT, Comparison, best_of_each
+from odtk.metrics.coverage import coverage
+from odtk.metrics.curves import best_threshold, class_aps
+from odtk.metrics.matching import Comparison
 from odtk.metrics.report import Figures, Report
 
-_AVERAGED = ("ap", "ap50", "ap75", "voc07", "voc12", "pixel_precision", "pixel_recall", "pixel_f1")
+Columns = dict[str, np.ndarray]  # figures by name: a value for each class, then one for all; NaN where undefined
 
 
 @dataclass(frozen=True)
@@ -25,126 +27,96 @@ class AveragePrecision:
     best_threshold: float
 
 
-def _by_class(labels: np.ndarray, classes: int) -> list[np.ndarray]:
-    """Each class's rows, in order."""
-    order = np.argsort(labels.astype(np.min_scalar_type(classes)), kind="stable")
-    return np.split(order, np.cumsum(np.bincount(labels, minlength=classes)))[:classes]
+def _with_mean(values: np.ndarray) -> np.ndarray:
+    known = values[~np.isnan(values)]
+    return np.append(values, known.mean() if len(known) else np.nan)
 
 
-def _coco_ap(outcomes: np.ndarray, objects: int) -> tuple[float, float, float]:
-    steps = [sampled_ap(envelope(run), objects, COCO_RECALLS) for run in outcomes]
-    return sum(steps) / len(steps), steps[0], steps[5]
-
-
-def _ratio(part: float, whole: float) -> float | None:
-    return float(part / whole) if whole else None
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return _ratio(sum(known), len(known))
+def _with_sum(values: np.ndarray) -> np.ndarray:
+    return np.append(values, values.sum())
 
 
 def average_precision(truth: LabelSet, found: LabelSet) -> AveragePrecision:
     """The part of `score` that validation needs."""
     comparison = Comparison(truth, found)
-    outcomes, _ = comparison.coco_outcomes()
-    classes = zip(_by_class(comparison.found.labels, len(comparison.objects)), comparison.objects, strict=True)
-    each = [_coco_ap(outcomes.take(rows, 1), objects) for rows, objects in classes if objects]
-    ap, ap50, ap75 = np.mean(each or [(0, 0, 0)], 0).tolist()
-    return AveragePrecision(ap, ap50, ap75, best_threshold(outcomes[0], comparison.scores, comparison.objects.sum()))
+    aps = class_aps(comparison)
+    ap, ap50, ap75 = np.nan_to_num([_with_mean(aps[name])[-1] for name in ("ap", "ap50", "ap75")]).tolist()
+    return AveragePrecision(ap, ap50, ap75, best_threshold(comparison))
 
 
-class _Scorer:
-    """Works out everything that belongs to one object or one detection, then sums it up for any class."""
+def _miscounts(found: np.ndarray, true: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The keys that occur in either array, and by how much the number of times differs."""
+    tagged = np.sort(np.concatenate([found * 2 + 1, true * 2]))
+    keys = tagged >> 1
+    last = np.flatnonzero(np.diff(keys, append=-1) != 0)
+    return keys[last], np.abs(np.diff(np.cumsum((tagged & 1) * 2 - 1)[last], prepend=0))
 
-    def __init__(self, comparison: Comparison, heading: bool) -> None:
-        self.comparison, truth, found = comparison, comparison.truth, comparison.found
-        self.coco, partners = comparison.coco_outcomes()
-        self.voc = comparison.voc_outcomes()
-        self.threshold = best_threshold(self.coco[0], comparison.scores, comparison.objects.sum())
-        self.kept = (comparison.scores >= self.threshold) & (self.coco[0] != EXCUSED)
-        self.right = self.kept & (self.coco[0] == RIGHT)
 
-        first, second, iou = comparison.pairs
-        self.best_iou = np.zeros(len(truth))
-        np.maximum.at(self.best_iou, second, iou)
+def _counts(comparison: Comparison, kept: np.ndarray, right: np.ndarray) -> Columns:
+    truth, found, classes = comparison.truth, comparison.found, len(comparison.objects)
+    objects, images = _with_sum(comparison.objects), len(truth.images)
+    count, hits = (_with_sum(np.bincount(found.labels[rows], minlength=classes)) for rows in (kept, right))
+    groups, errors = _miscounts(comparison.groups[0][kept], comparison.groups[1][comparison.counted])
+    surplus = np.bincount(found.image_index[kept], minlength=images)
+    surplus -= np.bincount(truth.image_index[comparison.counted], minlength=images)
+    return {
+        "objects": objects,
+        "detections": _with_sum(comparison.detections),
+        "precision": hits / count,
+        "recall": hits / objects,
+        "f1": 2 * hits / (count + objects),
+        "count": count,
+        "count_error": np.append(np.bincount(groups % classes, errors, classes), np.abs(surplus).sum()) / images,
+    }
 
-        # Each detection claims the object it overlaps most, and each object keeps its best claim.
-        claims = np.flatnonzero(self.kept[first] & comparison.counted[second])
-        claims = claims[best_of_each(first[claims], iou[claims], second[claims], len(found))]
-        claims = claims[best_of_each(second[claims], iou[claims], first[claims], len(truth))]
-        self.right_area = np.bincount(second[claims], comparison.shared[claims], len(truth))
 
-        self.turn = np.full(len(found), np.nan)
-        if heading:
-            turn = found.boxes[self.right, 4] - truth.boxes[partners[self.right], 4]
-            self.turn[self.right] = np.degrees(np.abs(wrap_angle(turn)))
+def _pixels(comparison: Comparison, kept: np.ndarray) -> Columns:
+    classes, counted = len(comparison.objects), comparison.counted
+    best_iou, right, true = (
+        np.bincount(comparison.truth.labels, values * counted, classes)
+        for values in (*coverage(comparison, kept), comparison.areas[1])
+    )
+    found = np.bincount(comparison.found.labels, comparison.areas[0] * kept, classes)
+    return {
+        "mean_iou": _with_sum(best_iou) / _with_sum(comparison.objects),
+        "pixel_precision": _with_mean(np.where(true > 0, np.nan_to_num(right / found), np.nan)),
+        "pixel_recall": _with_mean(right / true),
+        "pixel_f1": _with_mean(np.where(true > 0, 2 * right / (found + true), np.nan)),
+    }
 
-    def _averaged(self, true_rows: np.ndarray, rows: np.ndarray) -> dict[str, float | None]:
-        """One class's figures of the kind whose overall value is the mean over classes."""
-        objects = len(true_rows)
-        if not objects:
-            return dict.fromkeys(_AVERAGED)
-        voc = envelope(self.voc[rows])
-        right = float(self.right_area[true_rows].sum())
-        true_area = float(self.comparison.true_area[true_rows].sum())
-        found_area = float(self.comparison.found_area[rows[self.kept[rows]]].sum())
-        values = (
-            *_coco_ap(self.coco.take(rows, 1), objects),
-            sampled_ap(voc, objects, VOC07_RECALLS),
-            _ratio(voc.sum(), objects),
-            _ratio(right, found_area) or 0.0,
-            _ratio(right, true_area),
-            _ratio(2 * right, found_area + true_area),
-        )
-        return dict(zip(_AVERAGED, values, strict=True))
 
-    def _figures(self, true_rows: np.ndarray, rows: np.ndarray, averaged: dict[str, float | None]) -> Figures:
-        truth, found = self.comparison.truth, self.comparison.found
-        kept, right, images = rows[self.kept[rows]], rows[self.right[rows]], len(truth.images)
-        surplus = np.bincount(found.image_index[kept], minlength=images)
-        surplus -= np.bincount(truth.image_index[true_rows], minlength=images)
-        turns = self.turn[right]
-        turns = turns[~np.isnan(turns)]
-        return Figures(
-            objects=len(true_rows),
-            detections=len(rows),
-            mean_iou=_ratio(self.best_iou[true_rows].sum(), len(true_rows)),
-            precision=_ratio(len(right), len(kept)),
-            recall=_ratio(len(right), len(true_rows)),
-            f1=_ratio(2 * len(right), len(kept) + len(true_rows)),
-            count=len(kept),
-            count_error=_ratio(np.abs(surplus).sum(), images),
-            heading_error=float(np.median(turns)) if len(turns) else None,
-            heading_flips=_ratio((turns > 90).sum(), len(turns)),
-            **averaged,
-        )
-
-    def by_class(self) -> dict[str, Figures]:
-        truth, found, counted = self.comparison.truth, self.comparison.found, self.comparison.counted
-        groups = (_by_class(each.labels, len(found.categories)) for each in (truth, found))
-        classes: dict[str, Figures] = {}
-        for category, true_rows, rows in zip(found.categories, *groups, strict=True):
-            true_rows = true_rows[counted[true_rows]]
-            name = f"{category.name} (id {category.id})" if category.name in classes else category.name
-            classes[name] = self._figures(true_rows, rows, self._averaged(true_rows, rows))
-        return classes
-
-    def overall(self, classes: dict[str, Figures]) -> Figures:
-        means = {name: _mean(getattr(each, name) for each in classes.values()) for name in _AVERAGED}
-        return self._figures(np.flatnonzero(self.comparison.counted), np.arange(len(self.kept)), means)
+def _headings(comparison: Comparison, rows: np.ndarray) -> Columns:
+    """`rows` are the detections to score, ordered by class."""
+    truth, found = comparison.truth, comparison.found
+    turns = np.degrees(np.abs(wrap_angle(found.boxes[rows, 4] - truth.boxes[comparison.partners[rows], 4])))
+    ends = np.bincount(found.labels[rows], minlength=len(found.categories)).cumsum()
+    runs = [*np.split(turns, ends)[:-1], turns]
+    return {
+        "heading_error": np.array([np.median(run) if len(run) else np.nan for run in runs]),
+        "heading_flips": np.array([np.mean(run > 90) if len(run) else np.nan for run in runs]),
+    }
 
 
 def score(truth: LabelSet, found: LabelSet, *, heading: bool = False) -> Report:
     """Every figure. Headings are scored when asked for, or when the detections carry them."""
-    heading = heading or found.heading
-    scorer = _Scorer(Comparison(truth, found), heading)
-    classes = scorer.by_class()
-    overall = vars(scorer.overall(classes))
-    return Report(
-        images=len(truth.images), best_threshold=scorer.threshold, heading=heading, classes=classes, **overall
-    )
+    comparison, heading = Comparison(truth, found), heading or found.heading
+    threshold = best_threshold(comparison)
+    kept = (comparison.scores >= threshold) & (comparison.excused & 1 == 0)
+    right = kept & (comparison.right & 1 == 1)
+    columns = {name: _with_mean(values) for name, values in class_aps(comparison).items()}
+    with np.errstate(invalid="ignore"):
+        columns |= _counts(comparison, np.flatnonzero(kept), np.flatnonzero(right)) | _pixels(comparison, kept)
+    if heading:
+        columns |= _headings(comparison, comparison.by_class[right[comparison.by_class]])
+
+    rows: list[dict[str, Any]] = [
+        {name: None if math.isnan(value) else value for name, value in zip(columns, row, strict=True)}
+        for row in zip(*(values.tolist() for values in columns.values()), strict=True)
+    ]
+    classes: dict[str, Figures] = {}
+    for category, row in zip(comparison.found.categories, rows[:-1], strict=True):
+        classes[f"{category.name} (id {category.id})" if category.name in classes else category.name] = Figures(**row)
+    return Report(images=len(truth.images), best_threshold=threshold, heading=heading, classes=classes, **rows[-1])
 
 
 def evaluate(
