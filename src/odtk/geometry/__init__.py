@@ -15,10 +15,9 @@ from odtk.geometry.forms import (
     transform_boxes,
     wrap_angle,
 )
-from odtk.geometry.ops import batched_nms, best_matches, box_iou, nms, paired_iou, polygon_iou
+from odtk.geometry.ops import best_matches, box_iou, nms, nms_batch, paired_iou, polygon_iou
 
 __all__ = [
-    "batched_nms",
     "best_matches",
     "box_iou",
     "from_corners",
@@ -27,6 +26,7 @@ __all__ = [
     "from_torchvision",
     "min_rectangle",
     "nms",
+    "nms_batch",
     "paired_iou",
     "polygon_iou",
     "to_corners",

@@ -1,7 +1,7 @@
 """Takes arrays and tensors alike, without importing torch, and says what is wrong with bad ones."""
 
 import sys
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -46,9 +46,13 @@ def to_numpy(values: Array) -> np.ndarray:
     return values if isinstance(values, np.ndarray) else values.numpy(force=True)
 
 
-def like(values: np.ndarray, model: Array) -> Array:
+def like(values: Array, model: Array) -> Array:
     """`values` as the kind of array that `model` is, on its device."""
-    return values if isinstance(model, np.ndarray) else namespace(model).as_tensor(values, device=model.device)
+    if isinstance(model, np.ndarray):
+        return values
+    if isinstance(values, np.ndarray):
+        values = namespace(model).from_numpy(np.require(values, requirements="CW"))
+    return values.to(model.device)
 
 
 def check_finite(values: Array, name: str) -> None:
@@ -58,14 +62,13 @@ def check_finite(values: Array, name: str) -> None:
         raise OdtkError(f"{name}[{row}] is {values[row].tolist()}: every number must be finite")
 
 
-def refuse_boxes(**named: Array) -> NoReturn:
-    """Name the first box that a kernel found to be unusable."""
+def check_boxes(named: dict[str, Array]) -> None:
+    """Name the first box that cannot be measured, if there is one."""
     for name, boxes in named.items():
-        boxes = to_numpy(boxes)
-        bad = np.argwhere(~np.isfinite(boxes).all(-1) | (boxes[..., 2:4] < 0).any(-1))
-        if len(bad):
+        finite, negative = namespace(boxes).isfinite(boxes), boxes[..., 2:4] < 0
+        if not finite.all() or negative.any():
+            index = np.argwhere(to_numpy(~finite.all(-1) | negative.any(-1)))[0].tolist()
             raise OdtkError(
-                f"{name}{bad[0].tolist()} is {boxes[tuple(bad[0])].tolist()}: "
+                f"{name}{index} is {boxes[tuple(index)].tolist()}: "
                 "a box is five finite numbers (cx, cy, w, h, theta), with w and h not negative"
             )
-    raise AssertionError("every box is valid")

@@ -1,36 +1,55 @@
 """Numba set-up for every CPU kernel in odtk, and the overlap formula in a form that kernels can call."""
 
+import contextlib
 import math
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
-from numba.extending import intrinsic
+from numba.core.runtime import rtsys
+from numba.extending import intrinsic, is_jitted
 
 from odtk.geometry import overlap as formula
 
-_SHARED_SOURCE = Path(formula.__file__).read_bytes() + Path(__file__).read_bytes()
+
+def _sources(function: Any) -> set[str]:
+    """The files of a function and of the compiled helpers that it calls, at any depth."""
+    used = (function.__globals__.get(name) for name in function.__code__.co_names)
+    return {function.__code__.co_filename}.union(*(_sources(each.py_func) for each in used if is_jitted(each)))
 
 
 class _Cache(FunctionCache):
-    """Numba watches only a kernel's own file. This also watches the two files whose code kernels inline."""
-
     def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return super()._index_key(sig, codegen), hash(int.from_bytes(_SHARED_SOURCE))
+        """Numba by itself watches only a kernel's own file, and would miss a change to a helper in another."""
+        files = sorted(_sources(self._py_func) | {__file__})
+        return super()._index_key(sig, codegen), zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba by itself first sets up its whole compiler, which takes ten times as long as the load."""
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, keep the machine code on disk, and run without the GIL."""
-    compiled = numba.njit(function, nogil=True, error_model="numpy")
-    compiled._cache = _Cache(function)
+    """Compile on first use and run without the GIL.
+
+    The machine code is kept beside the source or, where that is read-only, in the user's cache folder.
+    """
+    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)  # type: ignore[call-overload]
+    with contextlib.suppress(RuntimeError):  # no folder is writable: each process compiles
+        compiled._cache = _Cache(function)
     return compiled
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """A helper that is compiled into the kernels that call it."""
-    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    """A helper that is compiled into the kernels that call it. It cannot allocate."""
+    return numba.njit(  # type: ignore[call-overload]
+        function, error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )
 
 
 @intrinsic
@@ -66,3 +85,9 @@ def pair_iou(a: Any, b: Any, over_union: bool) -> Any:
         b[0], b[1], b[2], b[3], math.cos(b[4]), math.sin(b[4]),
         over_union,
     )  # fmt: skip
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+    return bits(bits), lambda context, builder, _, args: builder.cttz(args[0], context.get_constant(numba.boolean, 1))
