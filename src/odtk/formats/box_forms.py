@@ -17,6 +17,15 @@ class BoxForm(NamedTuple):
     def __str__(self) -> str:
         return "-".join(self)
 
+    @property
+    def option(self) -> str:
+        """The shortest value of --box-form that names this form."""
+        return {ODTK: "odtk", DETECTRON2: "detectron2"}.get(self, str(self))
+
+    @property
+    def described(self) -> str:
+        return f"[{self.anchor} x, y, w, h, {self.unit} {'clockwise' if self.turn == 'cw' else 'anticlockwise'}]"
+
     def to_boxes(self, numbers: np.ndarray) -> np.ndarray:
         """Rows of five numbers in this form as (cx, cy, w, h, theta)."""
         boxes = numbers.copy()
@@ -34,7 +43,7 @@ DETECTRON2 = BoxForm("centre", "degrees", "ccw")
 
 def parse_form(name: str) -> BoxForm:
     """The form that a user named."""
-    known = {"odtk": ODTK, "detectron2": DETECTRON2} | {str(form): form for form in FORMS}
+    known = {form.option: form for form in FORMS} | {str(form): form for form in FORMS}
     if (form := known.get(re.sub("[ ,_]+", "-", name.lower()).replace("center", "centre"))) is None:
         raise OdtkError(f"--box-form {name!r} is unknown; choose from {', '.join(known)}")
     return form

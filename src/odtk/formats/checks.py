@@ -13,7 +13,12 @@ def where(labels: LabelSet, row: int) -> str:
     if labels.origins is None:
         return f"{labels.source}: object {row + 1}"
     place, number = labels.origins[row]
-    before, _, after = labels.places[place].rpartition("{}")
+    return place_of(labels.places[place], number)
+
+
+def place_of(place: str, number: int) -> str:
+    """Fill in "a.txt: line {}". Braces in the file's name stay as they are."""
+    before, _, after = place.rpartition("{}")
     return f"{before}{number}{after}"
 
 

@@ -14,10 +14,11 @@ from odtk import geometry
 from odtk.detections import Category, ImageInfo, LabelSet
 from odtk.errors import OdtkError
 from odtk.formats import outlines
-from odtk.formats.box_forms import ODTK
+from odtk.formats.box_forms import DETECTRON2, ODTK
 from odtk.formats.checks import where
+from odtk.formats.evidence import FiveNumbers, settle
 from odtk.formats.source import Source
-from odtk.formats.text import decode_json
+from odtk.formats.text import decode_json, read_bytes
 
 Flag = bool | int | None
 
@@ -58,7 +59,7 @@ class Annotation(msgspec.Struct, gc=False):
 
 
 class _Mark(msgspec.Struct):
-    """Stands in the files that we write, whose boxes need no checking."""
+    """Stands in the files that we write, which may say more than COCO can."""
 
     heading: bool = False
 
@@ -75,9 +76,9 @@ class _Mask(msgspec.Struct):
     counts: str | list[int]
 
 
-def read(source: Source, data: bytes) -> LabelSet:
+def read(source: Source, path: Path) -> LabelSet:
     """Read labels, or results, whose missing tables are taken from `source.truth`."""
-    path, truth = source.path, source.truth
+    data, truth = read_bytes(path), source.truth
     bare = data[:256].lstrip().startswith(b"[")
     file = _File(annotations=decode_json(data, list[Annotation], path)) if bare else decode_json(data, _File, path)
     if file.images is None and truth is None:
@@ -177,7 +178,10 @@ def _with_boxes(labels: LabelSet, entries: list[Annotation], source: Source, our
             if extra.rotation and four[row]:
                 boxes[row, 4], four[row] = np.radians(extra.rotation), False
     if len(five):
-        boxes[five] = ODTK.to_boxes(boxes[five])
+        numbers = FiveNumbers(boxes[five], labels.image_index[five], lambda row: _hint(labels, entries, five[row]))
+        if source.box_form is None and modes & {4, "XYWHA_ABS"}:
+            source = replace(source, box_form=DETECTRON2)
+        boxes[five] = settle(numbers, labels, source, ours).to_boxes(numbers.numbers)
 
     shapes = {row: np.reshape(bboxes[row], (4, 2)) for row in np.flatnonzero(lengths == 8)}
     for row in np.flatnonzero((lengths == 0) | (four & source.rotated_bbox)):
@@ -206,6 +210,14 @@ def _outline(labels: LabelSet, entries: list[Annotation], row: int) -> np.ndarra
     except (ValueError, OverflowError) as error:
         reason = error if isinstance(shape, _Mask) else "expected pairs of x and y"
         raise OdtkError(f"{name}: {reason}") from None
+
+
+def _hint(labels: LabelSet, entries: list[Annotation], row: int) -> np.ndarray:
+    """An outline that serves only as evidence, so that a damaged one is no reason to stop."""
+    try:
+        return _outline(labels, entries, row)
+    except OdtkError:
+        return np.empty((0, 2))
 
 
 class _Written(msgspec.Struct, omit_defaults=True, gc=False):

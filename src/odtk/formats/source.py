@@ -1,10 +1,17 @@
 """What a reader is told about the labels it is to read."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import Self
 
 from odtk.detections import LabelSet
-from odtk.formats.box_forms import BoxForm
+from odtk.files import PathLike
+from odtk.formats.box_forms import BoxForm, parse_form
+from odtk.images import IMAGE_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -14,3 +21,29 @@ class Source:
     box_form: BoxForm | None = None
     rotated_bbox: bool = False
     truth: LabelSet | None = None  # set when the file holds detections
+    guess_images: bool = True
+
+    @classmethod
+    def of(cls, path: PathLike, images: PathLike | None, box_form: str | None, rotated_bbox: bool = False) -> Self:
+        form = None if box_form is None else parse_form(box_form)
+        return cls(Path(path), None if images is None else Path(images), form, rotated_bbox)
+
+    @cached_property
+    def image_folder(self) -> Path | None:
+        """The folder that the user gave, or else one that lies where data sets usually keep their images."""
+        if self.images is not None or self.truth is not None or not self.guess_images:
+            return self.images
+        home = self.path.absolute() if self.path.is_dir() else self.path.absolute().parent
+        for folder in (home / "images", home / "JPEGImages"):
+            if folder.is_dir():
+                return folder
+        for folder in (home, home.parent / "images", home.parent / "JPEGImages"):
+            with suppress(OSError), os.scandir(folder) as entries:
+                if any(each.name.lower().endswith(IMAGE_SUFFIXES) for each in islice(entries, 1000)):
+                    return folder
+        return None
+
+    def stem_of(self, file: Path) -> str:
+        """A label file's place below the folder that the user named, without its suffix."""
+        depth = len(self.path.parts) if file != self.path else -1
+        return "/".join((*file.parts[depth:-1], file.stem))

@@ -90,22 +90,52 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def _header(file: BinaryIO) -> tuple[int, int, int]:
-    """Width, height and orientation. `Image.open` is avoided because it refuses scenes of ordinary aerial sizes."""
+    """Width, height and orientation."""
+    start = file.read(16)
+    if start.startswith(b"\xff\xd8"):
+        return _jpeg_header(file)
     from PIL import Image
 
     Image.preinit()
-    start = file.read(16)
     file.seek(0)
+    # `Image.open` comes last, because it refuses scenes of ordinary aerial sizes.
     known = (opener for opener, accepts in list(Image.OPEN.values()) if accepts and accepts(start) is True)
-    image = next(known, Image.open)(file)
+    try:
+        image = next(known, Image.open)(file)
+    except Image.UnidentifiedImageError:
+        raise OdtkError("not an image in any known format") from None
+    return *image.size, _orientation(image.info.get("exif", b""))
+
+
+def _jpeg_header(file: BinaryIO) -> tuple[int, int, int]:
+    """Walks the segments up to the frame's, several times as fast as Pillow, which parses them all."""
+    file.seek(2)
+    exif = b""
+    while byte := file.read(1):
+        if byte != b"\xff":  # decoders step over stray bytes
+            continue
+        while (marker := file.read(1)) == b"\xff":
+            pass
+        body = file.read(max(0, int.from_bytes(file.read(2)) - 2))
+        if marker == b"\xe1" and body.startswith(b"Exif\0\0"):
+            exif = exif or body
+        elif b"\xc0" <= marker <= b"\xcf" and marker not in b"\xc4\xc8\xcc" and len(body) >= 5:
+            return int.from_bytes(body[3:5]), int.from_bytes(body[1:3]), _orientation(exif)
+    raise OdtkError("the image is cut off or damaged")
+
+
+def _orientation(data: bytes) -> int:
+    if not data:
+        return 1
+    from PIL import Image
+
     exif = Image.Exif()
     with warnings.catch_warnings(action="ignore"):
         try:
-            exif.load(image.info.get("exif", b""))
-            orientation = int(exif.get(_ORIENTATION, 1))
+            exif.load(data)
+            return int(exif.get(_ORIENTATION, 1))
         except Exception:  # damaged EXIF data does not spoil the pixels
-            orientation = 1
-    return *image.size, orientation
+            return 1
 
 
 def _decode(file: BinaryIO) -> np.ndarray:
@@ -115,10 +145,8 @@ def _decode(file: BinaryIO) -> np.ndarray:
     import cv2
 
     data = file.read()
-    orientation = 1
-    if not signature.startswith(b"\xff\xd8") or b"Exif\0\0" in data:  # spares plain JPEG files the header's cost
-        width, height, orientation = _header(io.BytesIO(data))
-        _check_size(width, height)
+    width, height, orientation = _header(io.BytesIO(data))
+    _check_size(width, height)
     flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
     cut_off = signature == _PNG and data.rfind(b"IEND") < 0
     pixels = None if cut_off else cv2.imdecode(np.frombuffer(data, np.uint8), flags)

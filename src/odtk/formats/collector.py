@@ -1,0 +1,165 @@
+"""Gathers a reader's images and shapes into a LabelSet, so that each format only has to parse."""
+
+from array import array
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from odtk.console import note
+from odtk.detections import Category, ImageInfo, LabelSet
+from odtk.errors import OdtkError
+from odtk.formats.checks import place_of
+from odtk.formats.outlines import fit_outlines, fit_quads
+from odtk.formats.source import Source
+from odtk.images import find_images, image_size
+
+
+class Tag(NamedTuple):
+    """All that a file says of an object besides its shape."""
+
+    name: str
+    number: int  # of its line or entry
+    ignore: bool = False
+    crowd: bool = False
+    score: float = np.nan
+
+
+class _Image(NamedTuple):
+    names: Sequence[str]
+    size: tuple[int, int]
+    place: str
+
+
+class Collector:
+    """Call `image`, then add its objects with `box`, `upright`, `quad` or `outline`; end with `finish`."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.skipped: Counter[str] = Counter()  # what was left out, by description, for a note
+        self._images: list[_Image] = []
+        self._by_name: dict[str, int] = {}
+        self._places: dict[str, int] = {}
+        self._image = self._place = self._count = self._upright = 0
+        self._classes: dict[str, int] = {}
+        self._tags = array("d")
+        self._quads, self._quad_rows = array("d"), array("q")
+        self._boxes: dict[int, Sequence[float]] = {}
+        self._outlines: dict[int, list[np.ndarray]] = {}
+        self._groups: dict[Hashable, int] = {}
+
+    def image(self, place: str, *names: str, size: Sequence[float] = (0, 0), again: bool = False) -> None:
+        """Start an image, whose objects stand at `place`, such as "a.txt: line {}".
+
+        The first of `names` found in the image folder is taken, or else the last. With `again`, an image that was
+        started before is continued.
+        """
+        self._place = self._places.setdefault(place, len(self._places))
+        if again and names[0] in self._by_name:
+            self._image = self._by_name[names[0]]
+            return
+        if not all(abs(each) < 2**31 for each in size):
+            raise OdtkError(f"{place.rpartition(': ')[0]}: the image's size is impossible")
+        self._image = self._by_name[names[0]] = len(self._images)
+        self._images.append(_Image(names, (max(0, round(size[0])), max(0, round(size[1]))), place))
+
+    @contextmanager
+    def entry(self, number: int) -> Iterator[None]:
+        """Put the file and entry in front of any fault in a value."""
+        try:
+            yield
+        except (ValueError, OverflowError) as error:
+            raise self.fault(number, error) from None
+
+    def fault(self, number: int, reason: object) -> OdtkError:
+        return OdtkError(f"{place_of(list(self._places)[self._place], number)}: {reason}")
+
+    def _add(self, tag: Tag) -> int:
+        label = self._classes.setdefault(tag[0], len(self._classes))
+        self._tags.extend((self._image, label, self._place, *tag[1:]))
+        self._count += 1
+        return self._count - 1
+
+    def box(self, tag: Tag, box: Sequence[float]) -> None:
+        """Add (cx, cy, w, h, theta)."""
+        self._boxes[self._add(tag)] = box
+
+    def upright(
+        self, tag: Tag, left: float, top: float, right: float, bottom: float, degrees: float | None = None
+    ) -> None:
+        """Add a box by its sides, turned clockwise about its centre if the file gives an angle."""
+        self._upright += degrees is None
+        self.box(tag, ((left + right) / 2, (top + bottom) / 2, right - left, bottom - top, np.radians(degrees or 0)))
+
+    def quad(self, tag: Tag, corners: Iterable[float]) -> None:
+        """Add x1, y1 to x4, y4."""
+        self._quads.extend(corners)
+        self._quad_rows.append(self._add(tag))
+
+    def outline(self, tag: Tag, points: np.ndarray, group: Hashable = None) -> None:
+        """Add a polygon (K, 2). Those of one image, class and group are parts of one object."""
+        if not len(points):
+            raise OdtkError("the shape has no points")
+        key = (self._image, tag.name, group)
+        if group is None or key not in self._groups:
+            self._groups[key] = self._add(tag)
+        self._outlines.setdefault(self._groups[key], []).append(points)
+
+    def finish(self, classes: Sequence[str] = (), first_id: int = 1, heading: bool = False) -> LabelSet:
+        """The label set. `classes` are those that the file declares; others follow in alphabetical order."""
+        for what, count in self.skipped.items():
+            note(f"{self.source.path}: left out {count:,} {what}")
+        names = list(dict.fromkeys([*classes, *sorted(self._classes)]))
+        order = {name: index for index, name in enumerate(names)}
+        tags = np.frombuffer(self._tags).reshape(-1, 7)
+        boxes, quads = np.empty((self._count, 5)), np.full((self._count, 4, 2), np.nan)
+        boxes[list(self._boxes)] = np.reshape(list(self._boxes.values()), (-1, 5))
+        rows = np.frombuffer(self._quad_rows, np.int64)
+        quads[rows] = np.frombuffer(self._quads).reshape(-1, 4, 2)
+        boxes[rows] = fit_quads(quads[rows])
+        joined = [np.concatenate(parts) for parts in self._outlines.values()]
+        boxes[list(self._outlines)], quads[list(self._outlines)] = fit_outlines(joined)
+        scored = self.source.truth is not None or (self._count and not np.isnan(tags[:, 6]).any())
+        return LabelSet(
+            self._located(),
+            [Category(index + first_id, name) for name, index in order.items()],
+            image_index=tags[:, 0].astype(np.int64),
+            labels=np.array([order[name] for name in self._classes], np.int64)[tags[:, 1].astype(np.int64)],
+            boxes=boxes,
+            ignore=tags[:, 4] > 0,
+            crowd=tags[:, 5] > 0,
+            scores=tags[:, 6].copy() if scored else None,
+            rotated=self.source.rotated_bbox or not self._count or self._upright < self._count,
+            heading=heading,
+            source=self.source.path,
+            quads=quads if len(rows) or joined else None,
+            origins=tags[:, 2:4].astype(np.int32),
+            places=list(self._places),
+        )
+
+    def _located(self) -> list[ImageInfo]:
+        """The images under the names of their files, and with their sizes, where the folder is known."""
+        folder = self.source.image_folder
+        wanted = list(dict.fromkeys(name for image in self._images for name in image.names))
+        found = {} if folder is None else dict(zip(wanted, find_images(wanted, folder), strict=True))
+        claims = Counter(image.names[-1] for image in self._images)
+        images: list[ImageInfo] = []
+        taken: dict[str, str] = {}
+        for names, size, place in self._images:
+            name = names[-1] if claims[names[-1]] == 1 else names[0]  # copied files keep the first one's image name
+            path: Path | None = next((found[each][0] for each in names if len(found.get(each, ())) == 1), None)
+            if folder is not None and path is not None:
+                inside = path.parts[: len(folder.parts)] == folder.parts and ".." not in path.parts[len(folder.parts) :]
+                name = "/".join(path.parts[len(folder.parts) :]) if inside and path != folder else path.name
+                if not all(size):
+                    with suppress(OdtkError):  # reported by whatever needs this image
+                        size = image_size(path)
+            if name in taken:
+                first, second = (each.rpartition(": ")[0] for each in (taken[name], place))
+                raise OdtkError(f"{self.source.path}: image {name!r} is labelled twice, in {first} and {second}")
+            taken[name] = place
+            images.append(ImageInfo(len(images) + 1, name, *size))
+        return images
