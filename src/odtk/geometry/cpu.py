@@ -116,4 +116,6 @@ def _pairs(a: Any, b: Any, over_union: bool, room: Any, out: Any) -> bool:
 
 def paired(a: np.ndarray, b: np.ndarray, over_union: bool) -> tuple[np.ndarray, bool]:
     a, b, out = plain(a), plain(b), np.empty(len(a), a.dtype)
-    return out, all(_share(len(a), 16, lambda part: _pairs(a[part], b[part], over_union, workspace(a.dtype), out[part])))
+    return out, all(
+        _share(len(a), 16, lambda part: _pairs(a[part], b[part], over_union, workspace(a.dtype), out[part]))
+    )

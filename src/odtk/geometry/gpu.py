@@ -1,13 +1,11 @@
 """IoU and assignment in Triton, on torch's tensors and stream. The functions mirror those of `cpu`."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
 
 from odtk.geometry.gpu_nms import nms_mask as nms_mask
-from odtk.geometry.gpu_tiles import any_of, measure, on_device, read_boxes, report, stayed_clear
+from odtk.geometry.gpu_tiles import Value, any_of, measure, on_device, read_boxes, report, stayed_clear
 
 _WIDTH = 128  # boxes that a program of one warp holds in registers, four to a thread
 _PROGRAMS = 16384  # enough to fill any GPU several times over
@@ -15,8 +13,8 @@ _PROGRAMS = 16384  # enough to fill any GPU several times over
 
 @triton.jit(do_not_specialize=["few_count", "depth", "index_mask"])
 def _sweep(
-    few: Any, many: Any, few_count: Any, many_count: Any, depth: Any, flag: Any,
-    out: Any, many_index: Any, few_keys: Any, index_mask: Any,
+    few: Value, many: Value, few_count: Value, many_count: Value, depth: Value, flag: Value,
+    out: Value, many_index: Value, few_keys: Value, index_mask: Value,
     many_first: tl.constexpr, over_union: tl.constexpr, width: tl.constexpr,
 ) -> None:  # fmt: skip
     """Measure `width` of `many` against `depth` of `few`. Fills the matrix `out` or, given `few_keys`, matches."""
@@ -35,7 +33,9 @@ def _sweep(
         row = few + tl.cast(i, tl.int64) * 5
         w, h = tl.load(row + 2), tl.load(row + 3)
         radius = 0.50001 * tl.sqrt(w * w + h * h)
-        near = (tl.abs(tile[0] - tl.load(row)) < tile[6] + radius) & (tl.abs(tile[1] - tl.load(row + 1)) < tile[7] + radius)
+        near = (tl.abs(tile[0] - tl.load(row)) < tile[6] + radius) & (
+            tl.abs(tile[1] - tl.load(row + 1)) < tile[7] + radius
+        )
         iou = tl.zeros_like(best)
         if any_of(near):
             one, _ = read_boxes(few, tl.cast(i, tl.int64), i < few_count)
@@ -84,7 +84,9 @@ def best_matches(anchors: torch.Tensor, boxes: torch.Tensor) -> tuple[tuple[torc
 
 
 @triton.jit(do_not_specialize=["count"])
-def _pairs(a: Any, b: Any, count: Any, flag: Any, out: Any, over_union: tl.constexpr, width: tl.constexpr) -> None:
+def _pairs(
+    a: Value, b: Value, count: Value, flag: Value, out: Value, over_union: tl.constexpr, width: tl.constexpr
+) -> None:
     i = tl.program_id(0).to(tl.int64) * width + tl.arange(0, width)
     first, first_valid = read_boxes(a, i, i < count)
     second, second_valid = read_boxes(b, i, i < count)

@@ -14,25 +14,25 @@ import torch
 import triton
 import triton.language as tl
 
-from odtk.geometry.gpu_tiles import any_of, measure, on_device, read_boxes, report, stayed_clear
+from odtk.geometry.gpu_tiles import Value, any_of, measure, on_device, read_boxes, report, stayed_clear
 
 _CHUNK = 256  # words: a box's bits for one chunk fit in the registers of `_decide`
 _LANES = 64  # programs that share the search for one word's rivals
 
 
 @triton.jit
-def _bit(lane: Any) -> Any:
+def _bit(lane: Value) -> Value:
     return tl.full((), 1, tl.int64) << lane.to(tl.int64)
 
 
 @triton.jit
-def _lowest(bits: Any) -> Any:
+def _lowest(bits: Value) -> Value:
     """The position of the lowest of 32 bits that is set, read from the exponent of its value; 0 if none is."""
     return tl.maximum((((bits & -bits).to(tl.float32).to(tl.int32, bitcast=True) >> 23) & 255) - 127, 0)
 
 
 @triton.jit
-def _load(columns: Any, size: Any, i: Any) -> Any:
+def _load(columns: Value, size: Value, i: Value) -> Value:
     at = columns + i
     return (
         tl.load(at), tl.load(at + size), tl.load(at + 2 * size), tl.load(at + 3 * size),
@@ -42,8 +42,8 @@ def _load(columns: Any, size: Any, i: Any) -> Any:
 
 @triton.jit(do_not_specialize=["count", "words"])
 def _lay_out(
-    boxes: Any, order: Any, scores: Any, labels: Any, counts: Any, count: Any, words: Any,
-    columns: Any, groups: Any, states: Any, flag: Any,
+    boxes: Value, order: Value, scores: Value, labels: Value, counts: Value, count: Value, words: Value,
+    columns: Value, groups: Value, states: Value, flag: Value,
 ) -> None:  # fmt: skip
     """Write each word's boxes as columns in rank order, and its first state: only rows past the end are decided."""
     word, image, lane = tl.program_id(0), tl.program_id(1).to(tl.int64), tl.arange(0, 32)
@@ -62,7 +62,7 @@ def _lay_out(
 
 @triton.jit(do_not_specialize=["words", "first"])
 def _rivals(
-    columns: Any, groups: Any, states: Any, words: Any, first: Any, threshold: tl.float64, rivals: Any,
+    columns: Value, groups: Value, states: Value, words: Value, first: Value, threshold: tl.float64, rivals: Value,
     span: tl.constexpr,
 ) -> None:  # fmt: skip
     """Set, for each box of the chunk, a bit for each better box of the chunk that would drop it."""
@@ -72,24 +72,29 @@ def _rivals(
     if (tl.program_id(1) <= word) & (tl.load(states + image * words + first + word) >> 32 != -1):
         i = (first + word) * 32 + lane
         box = _load(columns, size, i)
+        group = 0 if groups is None else tl.load(groups + image * size + i)
         for other in range(tl.program_id(1), word + 1, tl.num_programs(1)):
             start = (first + other) * 32
-            j = start + lane[:, None]
-            rival = _load(columns, size, j)
-            near = (tl.abs(rival[0] - box[0]) < rival[6] + box[6]) & (tl.abs(rival[1] - box[1]) < rival[7] + box[7])
-            near &= j < i
-            if groups is not None:
-                near &= tl.load(groups + image * size + j) == tl.load(groups + image * size + i)
-            waiting, found = tl.sum(near.to(tl.int32) << lane[:, None], 0), tl.zeros((32,), tl.int32)
+            waiting, found = tl.zeros((32,), tl.int32), tl.zeros((32,), tl.int32)
+            for k in tl.static_range(31, -1, -1):
+                at = columns + start + k
+                near = tl.abs(tl.load(at) - box[0]) < tl.load(at + 6 * size) + box[6]
+                near &= tl.abs(tl.load(at + size) - box[1]) < tl.load(at + 7 * size) + box[7]
+                if groups is not None:
+                    near &= tl.load(groups + image * size + start + k) == group
+                waiting = waiting << 1 | near.to(tl.int32)
+            waiting &= tl.where(other == word, (_bit(lane) - 1).to(tl.int32), -1)  # only better boxes
             while any_of(waiting != 0):  # each thread measures only the boxes near its own
                 iou = measure(_load(columns, size, start + _lowest(waiting)), box, True)
                 found |= tl.where(iou > tl.cast(threshold, iou.dtype), waiting & -waiting, 0)
                 waiting &= waiting - 1
-            tl.store(rivals + ((image * span + word) * span + other) * 32 + lane, found)
+            tl.store(rivals + ((image * span + word) * 32 + lane) * span + other, found)
 
 
 @triton.jit(do_not_specialize=["count", "words", "first"])
-def _decide(rivals: Any, states: Any, count: Any, words: Any, first: Any, keep: Any, span: tl.constexpr) -> None:
+def _decide(
+    rivals: Value, states: Value, count: Value, words: Value, first: Value, keep: Value, span: tl.constexpr
+) -> None:
     """Drop a box once one of its rivals is kept, and keep it once all are dropped.
 
     The words of a chunk do this at the same time, so it takes as many rounds as the longest chain of rivals. A word
@@ -99,12 +104,12 @@ def _decide(rivals: Any, states: Any, count: Any, words: Any, first: Any, keep: 
     states += image * words + first
     state = tl.load(states + word)
     if state >> 32 != -1:
-        other = tl.arange(0, span)[:, None]
-        mine = tl.load(rivals + ((image * span + word) * span + other) * 32 + lane, other <= word, 0)
+        other = tl.arange(0, span)[None, :]
+        mine = tl.load(rivals + ((image * span + word) * 32 + lane[:, None]) * span + other, other <= word, 0)
         while state >> 32 != -1:
             seen = tl.where(other == word, state, tl.load(states + other, other < word, 0, volatile=True))
             beaten, unsure = (mine & seen.to(tl.int32)) != 0, (mine & ~(seen >> 32).to(tl.int32)) != 0
-            worst = tl.max(tl.where(beaten, 2, unsure.to(tl.int32)), 0)
+            worst = tl.max(tl.where(beaten, 2, unsure.to(tl.int32)), 1)
             news = tl.where(worst == 1, 0, _bit(lane + 32)) | tl.where(worst == 0, _bit(lane), 0)
             state |= tl.sum(tl.where((state & _bit(lane + 32)) == 0, news, 0))
             tl.atomic_xchg(states + word, state, sem="relaxed")
@@ -114,7 +119,14 @@ def _decide(rivals: Any, states: Any, count: Any, words: Any, first: Any, keep: 
 
 @triton.jit(do_not_specialize=["words", "first", "stop"])
 def _strike(
-    columns: Any, groups: Any, states: Any, patches: Any, words: Any, first: Any, stop: Any, threshold: tl.float64
+    columns: Value,
+    groups: Value,
+    states: Value,
+    patches: Value,
+    words: Value,
+    first: Value,
+    stop: Value,
+    threshold: tl.float64,
 ) -> None:
     """Drop those of a patch of 32 neighbours that come after the chunk and lose to a box that it kept."""
     image, lane = tl.program_id(1).to(tl.int64), tl.arange(0, 32)
@@ -125,8 +137,14 @@ def _strike(
     undecided = (tl.load(states + i // 32) & _bit(i % 32 + 32)) == 0
     if any_of(undecided):
         box, far = _load(columns, size, i), float("inf")
-        left, right = tl.min(tl.where(undecided, box[0] - box[6], far)), tl.max(tl.where(undecided, box[0] + box[6], -far))
-        top, bottom = tl.min(tl.where(undecided, box[1] - box[7], far)), tl.max(tl.where(undecided, box[1] + box[7], -far))
+        left, right = (
+            tl.min(tl.where(undecided, box[0] - box[6], far)),
+            tl.max(tl.where(undecided, box[0] + box[6], -far)),
+        )
+        top, bottom = (
+            tl.min(tl.where(undecided, box[1] - box[7], far)),
+            tl.max(tl.where(undecided, box[1] + box[7], -far)),
+        )
         beaten = tl.zeros((32,), tl.int1)
         for word in range(first, stop):
             other = _load(columns, size, word * 32 + lane)
@@ -151,24 +169,30 @@ def _patches(columns: torch.Tensor) -> torch.Tensor:
     return (x_rank // (32 * math.isqrt(size // 32)) * size + y_rank).argsort(1)
 
 
-def _suppress(boxes: torch.Tensor, threshold: float, order: Any, scores: Any, labels: Any, counts: Any, flag: Any) -> torch.Tensor:
+def _suppress(
+    boxes: torch.Tensor, threshold: float, order: Any, scores: Any, labels: Any, counts: Any, flag: Any
+) -> torch.Tensor:
     """Which ranks of contiguous (N, 5) or (B, N, 5) boxes are kept. Any of the last five arguments may be None."""
     keep = boxes.new_empty(boxes.shape[:-1], dtype=torch.bool)
     if not keep.numel():
         return keep
     count = keep.shape[-1]
     images, words = keep.numel() // count, -(-count // 32)
-    span = min(32 if words <= 32 else _CHUNK, _CHUNK)
+    span = min(32, _CHUNK) if words <= 32 else _CHUNK  # two sizes, so two compilations at most
     columns, states = boxes.new_empty(images, 8, words * 32), boxes.new_empty(images, words, dtype=torch.int64)
     groups = None if labels is None else labels.new_empty(images, words * 32)
-    rivals = boxes.new_empty(images, span, span, 32, dtype=torch.int32)
-    _lay_out[words, images](boxes, order, scores, labels, counts, count, words, columns, groups, states, flag, num_warps=1)
+    rivals = boxes.new_empty(images, span, 32, span, dtype=torch.int32)
+    _lay_out[words, images](
+        boxes, order, scores, labels, counts, count, words, columns, groups, states, flag, num_warps=1
+    )
     patches = _patches(columns) if words > span else None
     for first in range(0, words, span):
         stop = min(first + span, words)
         lanes = min(stop - first, _LANES)
-        _rivals[stop - first, lanes, images](columns, groups, states, words, first, threshold, rivals, span, num_warps=1)
-        _decide[stop - first, images](rivals, states, count, words, first, keep, span, num_warps=max(span // 32, 1))
+        _rivals[stop - first, lanes, images](
+            columns, groups, states, words, first, threshold, rivals, span, num_warps=1
+        )
+        _decide[stop - first, images](rivals, states, count, words, first, keep, span, num_warps=8)
         if stop < words:
             _strike[words, images](columns, groups, states, patches, words, first, stop, threshold, num_warps=1)
     return keep

@@ -1,7 +1,7 @@
 """What the Triton kernels share. In a kernel, a box is the tuple (x, y, w, h, cos, sin, reach_x, reach_y)."""
 
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import triton
@@ -9,45 +9,57 @@ import triton.language as tl
 
 from odtk.geometry.overlap import bind
 
+# Anything in a kernel. Triton evaluates annotations, and refuses `Any`.
+Value: TypeAlias = tl.tensor
+
 
 @triton.jit
-def _absolute(x: Any) -> Any:
+def _absolute(x: Value) -> Value:
     return tl.abs(x)
 
 
 @triton.jit
-def _minimum(x: Any, y: Any) -> Any:
+def _minimum(x: Value, y: Value) -> Value:
     return tl.minimum(x, y)
 
 
 @triton.jit
-def _clamp(x: Any, low: Any, high: Any) -> Any:
+def _clamp(x: Value, low: Value, high: Value) -> Value:
     return tl.minimum(tl.maximum(x, low), high)
 
 
 @triton.jit
-def _like(value: tl.constexpr, model: Any) -> Any:
+def _like(value: tl.constexpr, model: Value) -> Value:
     return tl.full((), value, model.dtype)
 
 
 @triton.jit
-def _where(condition: Any, yes: Any, no: Any) -> Any:
+def _where(condition: Value, yes: Value, no: Value) -> Value:
     return tl.where(condition, yes, no)
 
 
 _overlap = bind(
-    triton.jit, {"tl": tl, "absolute": _absolute, "clamp": _clamp, "like": _like, "minimum": _minimum, "where": _where}
+    triton.jit,
+    {
+        "tl": tl,
+        "Any": Value,
+        "absolute": _absolute,
+        "clamp": _clamp,
+        "like": _like,
+        "minimum": _minimum,
+        "where": _where,
+    },
 )
 
 
 @triton.jit
-def measure(a: Any, b: Any, over_union: tl.constexpr) -> Any:
+def measure(a: Value, b: Value, over_union: tl.constexpr) -> Value:
     iou = _overlap(a[0], a[1], a[2], a[3], a[4], a[5], b[0], b[1], b[2], b[3], b[4], b[5], over_union)
     return tl.minimum(iou, 1.0)  # a GPU's division may round up
 
 
 @triton.jit
-def read_boxes(boxes: Any, index: Any, present: Any) -> Any:
+def read_boxes(boxes: Value, index: Value, present: Value) -> Value:
     """Rows of five as boxes, and whether each is valid. One that is not present reaches nothing."""
     row = boxes + index.to(tl.int64) * 5
     x, y = tl.load(row, present, 0.0), tl.load(row + 1, present, 0.0)
@@ -61,12 +73,12 @@ def read_boxes(boxes: Any, index: Any, present: Any) -> Any:
 
 
 @triton.jit
-def any_of(condition: Any) -> Any:
+def any_of(condition: Value) -> Value:
     return tl.max(condition.to(tl.int32)) != 0
 
 
 @triton.jit
-def report(flag: Any, valid: Any) -> None:
+def report(flag: Value, valid: Value) -> None:
     if any_of(~valid):
         tl.store(flag, 1)
 

@@ -1,0 +1,158 @@
+"""The Triton kernels against the CPU's answers: on a GPU where there is one, and always in Triton's interpreter."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from odtk import OdtkError
+from odtk.geometry import best_matches, box_iou, nms, nms_batch, ops, paired_iou
+from tests.geometry.samples import clustered, scattered
+
+gpu = pytest.importorskip("odtk.geometry.gpu", reason="needs Triton")
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+SCALE = 1 if INTERPRETED else 20
+
+
+@pytest.fixture(params=["interpreted"] if INTERPRETED else [pytest.param("cuda", marks=pytest.mark.gpu)])
+def put(request, monkeypatch):
+    """Turns an array into a tensor that the Triton kernels will get."""
+    if INTERPRETED:
+        monkeypatch.setattr(ops, "_on_gpu", torch.is_tensor)
+    return lambda array: torch.tensor(array, device="cpu" if INTERPRETED else "cuda")
+
+
+def test_in_the_interpreter():
+    """Triton reads this setting as it is imported, so it takes a new process."""
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "interpreted"]
+    done = subprocess.run(command, env={**os.environ, "TRITON_INTERPRET": "1"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "dtype", "over"),
+    [
+        (2 * SCALE, 70 * SCALE**2, np.float32, "union"),
+        (50 * SCALE, 3, np.float64, "first"),
+        (1, 1, np.float32, "union"),
+    ],
+)
+def test_matrix(put, rows, columns, dtype, over):
+    rng = np.random.default_rng(0)
+    a, b = scattered(rng, rows, 150).astype(dtype), scattered(rng, columns, 150).astype(dtype)
+    expected, found = box_iou(a, b, over=over), box_iou(put(a), put(b), over=over).cpu().numpy()
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found, expected, rtol=0, atol=100 * np.finfo(dtype).eps)
+
+
+def test_paired_in_half_precision_and_strided(put):
+    boxes = scattered(np.random.default_rng(1), 150 * SCALE, 60).astype(np.float16)
+    found = paired_iou(put(boxes)[::2], put(boxes)[1::2])
+    np.testing.assert_allclose(found.cpu(), paired_iou(boxes[::2], boxes[1::2]), atol=1e-5)
+    same = paired_iou(put(boxes), put(boxes))
+    assert 1 - 1e-5 < same.min() <= same.max() <= 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_best_matches_with_ties_and_strays(put, dtype):
+    rng = np.random.default_rng(2)
+    anchors = np.tile(scattered(rng, 100 * SCALE, 300), (2, 1)).astype(dtype)
+    boxes = np.r_[[[9e3, 9e3, 5, 5, 0]], np.tile(scattered(rng, 2 * SCALE, 300), (2, 1))].astype(dtype)
+    for found, expected in zip(best_matches(put(anchors), put(boxes)), best_matches(anchors, boxes), strict=True):
+        assert found.cpu().numpy().dtype == expected.dtype
+        np.testing.assert_allclose(found.cpu(), expected, rtol=0, atol=1e-5 if dtype is np.float32 else 1e-11)
+
+
+@pytest.mark.parametrize(("count", "classes"), [(70, 1), (45 * SCALE**2, 3)])
+def test_nms_with_tied_scores(put, count, classes):
+    rng = np.random.default_rng(3)
+    boxes, scores, labels = clustered(rng, count), rng.integers(20, size=count) / 20, rng.integers(classes, size=count)
+    found = nms(put(boxes), put(scores), 0.4, put(labels) if classes > 1 else None)
+    assert found.tolist() == nms(boxes, scores, 0.4, labels).tolist()
+
+
+def test_nms_over_a_batch_and_many_chunks(put, monkeypatch):
+    monkeypatch.setattr("odtk.geometry.gpu_nms._CHUNK", 1 if INTERPRETED else 8)
+    rng, count = np.random.default_rng(4), 40 * SCALE
+    boxes = np.stack([clustered(rng, count, 20), clustered(rng, count, 10)]).astype(np.float32)
+    scores, labels = rng.random((2, count)), rng.integers(2, size=(2, count))
+    found = nms_batch(put(boxes), put(scores), 0.3, put(labels))
+    assert [each.tolist() for each in found] == [each.tolist() for each in nms_batch(boxes, scores, 0.3, labels)]
+
+
+def test_nms_follows_a_chain_in_which_each_box_overlaps_the_next(put):
+    steps = np.arange(40.0 * SCALE**2)
+    boxes = np.c_[steps, np.zeros((len(steps), 4))] + [0, 0, 2, 2, 0]
+    assert nms(put(boxes), put(-steps), 0.2).tolist() == list(range(0, len(steps), 2))
+
+
+def padded(seed, counts, size):
+    """Ranked boxes followed by rubbish, their labels, and the mask that NMS should give."""
+    rng = np.random.default_rng(seed)
+    boxes, labels = np.full((len(counts), size, 5), np.nan, np.float32), rng.integers(2, size=(len(counts), size))
+    expected = np.zeros(labels.shape, bool)
+    for image, count in enumerate(counts):
+        boxes[image, :count] = clustered(rng, count)
+        expected[image, nms(boxes[image, :count], -np.arange(count), 0.3, labels[image, :count])] = True
+    return boxes, labels, expected
+
+
+def test_nms_mask_ignores_rows_past_the_count(put):
+    counts = [0, 37 * SCALE, 5]
+    boxes, labels, expected = padded(5, counts, 50 * SCALE)
+    assert (gpu.nms_mask(put(boxes), put(labels), put(counts), 0.3).cpu().numpy() == expected).all()
+
+
+def test_empty_input(put):
+    none, some = put(np.zeros((0, 5), np.float32)), put(np.ones((2, 5), np.float32))
+    assert (box_iou(none, some).shape, box_iou(some, none).shape, paired_iou(none, none).shape) == (
+        (0, 2),
+        (2, 0),
+        (0,),
+    )
+    assert [each.tolist() for each in best_matches(some, none)] == [[0, 0], [0, 0], [], []]
+    assert [each.tolist() for each in best_matches(none, some)] == [[], [], [0, 0], [0, 0]]
+    assert nms(none, none[:, 0], 0.5).tolist() == []
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_bad_input_is_named(put):
+    good, bad = put(np.ones((2, 5), np.float32)), put(np.float32([[1, 1, 1, 1, 1], [1, 1, 1, 1, np.nan]]))
+    for function, first, second in ((box_iou, good, bad), (box_iou, bad, good), (paired_iou, good, bad)):
+        with pytest.raises(OdtkError, match=r"[ab]\[1\] is .*nan"):
+            function(first, second)
+    with pytest.raises(OdtkError, match=r"boxes\[1\]"):
+        nms(bad, good[:, 0], 0.5)
+    with pytest.raises(OdtkError, match=r"scores\[1\]"):
+        nms(good, bad[:, 4], 0.5)
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_replays_on_new_input():
+    def inputs(seed, counts):
+        boxes, labels, expected = padded(seed, counts, 1024)
+        return [torch.tensor(each, device="cuda") for each in (boxes, labels, counts)], expected
+
+    static, _ = inputs(6, [1024, 3])
+    gpu.nms_mask(*static, 0.3), box_iou(static[0][0], static[0][0])
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        keep, iou = gpu.nms_mask(*static, 0.3), box_iou(static[0][0], static[0][0])
+    for seed, counts in enumerate([[200, 1024], [1024, 0]]):
+        fresh, expected = inputs(seed, counts)
+        for old, new in zip(static, fresh, strict=True):
+            old.copy_(new)
+        graph.replay()
+        assert (keep.cpu().numpy() == expected).all()
+    torch.testing.assert_close(iou, box_iou(static[0][0], static[0][0]))
+
+
+@pytest.mark.gpu
+def test_gradients_on_a_side_stream_equal_the_cpus():
+    boxes = torch.tensor(scattered(np.random.default_rng(7), 50, 100), requires_grad=True)
+    [expected] = torch.autograd.grad(box_iou(boxes[:20], boxes[20:]).sum(), boxes)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        [found] = torch.autograd.grad(box_iou(boxes[:20].cuda(), boxes[20:].cuda()).sum(), boxes)
+    torch.testing.assert_close(found, expected)
