@@ -1,0 +1,111 @@
+"""`odtk track`."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Event
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from odtk.console import note
+from odtk.errors import OdtkError
+
+Shapes = Annotated[list[str] | None, Parameter(consume_multiple=False, allow_leading_hyphen=True)]
+
+
+def _numbers(flag: str, text: str) -> list[float]:
+    try:
+        return [float(each) for each in text.replace(",", " ").split()]
+    except ValueError:
+        raise OdtkError(f"{flag} takes pixel coordinates with commas between them, not {text!r}") from None
+
+
+def _files(outputs: list[Path]) -> tuple[Path, Path | None]:
+    """The table and the video. There is always a table."""
+    tables = [path for path in outputs if path.suffix.lower() == ".csv"]
+    videos = [path for path in outputs if path not in tables]
+    if len(tables) > 1 or len(videos) > 1 or not all(path.suffix for path in outputs):
+        raise OdtkError("--output takes a .csv file, a video file such as out.mp4, or one of each")
+    return tables[0] if tables else videos[0].with_suffix(".csv"), videos[0] if videos else None
+
+
+@contextmanager
+def _stop_on_interrupt() -> Iterator[Event]:
+    """Ctrl-C is the usual end of a live stream, so the first one only asks the run to finish."""
+    stop = Event()
+
+    def interrupted(*_: object) -> None:
+        signal.signal(signal.SIGINT, before)
+        stop.set()
+
+    before = signal.signal(signal.SIGINT, interrupted)
+    try:
+        yield stop
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def track(
+    model: Path,
+    video: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    output: list[Path] | None = None,
+    line: Shapes = None,
+    zone: Shapes = None,
+    threshold: float | None = None,
+    patience: float = 1.0,
+    as_json: Annotated[bool, Parameter(name="--json")] = False,
+) -> None:
+    """Follow and count the objects in a video. Writes an annotated video and a CSV of tracks.
+
+    Parameters
+    ----------
+    model
+        A trained or exported model.
+    video
+        A file, a stream's URL, or - for standard input.
+    output
+        A video (.mp4, .mov, .mkv), a .csv, or both. A .csv alone skips the video.
+        By default NAME-tracks.mp4 and NAME-tracks.csv, in the current folder.
+    line
+        Count crossings of the line X1,Y1,X2,Y2, in pixels. May be repeated.
+    zone
+        Count objects in the polygon X1,Y1,X2,Y2,X3,Y3,... or between two opposite corners. May be repeated.
+    threshold
+        The score that starts a track. By default, the one with the best F1 in the model's validation.
+    patience
+        Seconds that an object may go unseen and keep its id.
+    as_json
+        Print the counts as one JSON object.
+    """
+    from odtk.inference import Detector
+    from odtk.tracking import track_video
+    from odtk.tracking.video import default_stem
+
+    lines, zones = [_numbers("--line", each) for each in line or ()], [_numbers("--zone", each) for each in zone or ()]
+    table, drawn = _files(output or [Path(f"{default_stem(video)}.mp4")])
+    detector = Detector.load(model)
+    with _stop_on_interrupt() as stop:
+        summary = track_video(
+            detector,
+            video,
+            table=table,
+            video=drawn,
+            lines=lines,
+            zones=zones,
+            threshold=threshold,
+            patience=patience,
+            stop=stop,
+        )
+    print(json.dumps({"frames": summary.frames, **summary.counts.as_dict()}) if as_json else summary.counts.table())
+    if summary.frames:
+        note(f"Wrote {summary.frames:,} frames to {table}{f' and {drawn}' if drawn else ''}")
+    if stop.is_set():
+        sys.exit(130)
+    if summary.fault:
+        raise OdtkError(f"{summary.fault}; the results hold all that could be read")
