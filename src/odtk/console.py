@@ -20,7 +20,7 @@ def note(message: str) -> None:
     _console().print(message)
 
 
-def progress_bar() -> "Progress":
+def progress_bar(shown: bool = True) -> "Progress":
     """A bar that shows each task's description and time left. It draws only on a terminal or in a notebook."""
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
@@ -34,5 +34,5 @@ def progress_bar() -> "Progress":
         transient=True,
         redirect_stdout=False,
         refresh_per_second=2,
-        disable=not (console.is_terminal or console.is_jupyter),
+        disable=not (shown and (console.is_terminal or console.is_jupyter)),
     )

@@ -1,0 +1,23 @@
+"""odtk train"""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from odtk import training
+
+
+def train(model: Path, /, *, settings: Annotated[training.Settings, Parameter(name="*")]) -> None:
+    """Train a detector on labelled images.
+
+    Parameters
+    ----------
+    model
+        The checkpoint to write. If it exists, training resumes from it.
+    """
+    outcome = training.train(model, **vars(settings))
+    print(
+        f"{outcome.model}: {outcome.iterations} steps in {outcome.seconds / 60:.1f} minutes; "
+        f"validation AP50 {outcome.ap50:.3f}, AP {outcome.ap:.3f}"
+    )

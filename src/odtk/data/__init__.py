@@ -1,0 +1,1 @@
+"""From labelled images to training batches: choosing where to look, augmenting, and loading."""

@@ -1,0 +1,71 @@
+"""Settings that follow from the data: input scale, crop size and normalisation."""
+
+from collections import Counter
+
+import numpy as np
+from msgspec.structs import replace
+
+from odtk._lab import X
+from odtk.data.dataset import Dataset
+from odtk.spec import InputSpec
+
+# In network pixels. The network sees an object well from SMALL across, and gains little past AMPLE or LONG.
+SMALL, AMPLE, LONG = 10.0, 16.0, 160.0
+LARGEST_INPUT = 1024
+
+
+def choose_scale(dataset: Dataset) -> float:
+    """Enlarge tiny objects; shrink large ones as far as the small ones among them allow."""
+    sides = dataset.labels.boxes[dataset.counted, 2:4]
+    small = np.percentile(np.minimum(np.sqrt(sides.prod(1)), 2 * sides.min(1)), 10)
+    long = np.percentile(sides.max(1), 95)
+    scale = min(SMALL * 1.2 / small, 4) if small < SMALL else min(1, max(LONG / long, AMPLE / small))
+    return X.get("scale") or (1.0 if 0.8 < scale < 1.25 else float(f"{scale:.2g}"))
+
+
+def image_scales(dataset: Dataset, spec: InputSpec) -> np.ndarray:
+    return np.array([spec.scale_for(image.width, image.height) for image in dataset.labels.images])
+
+
+def _long_sides(dataset: Dataset, spec: InputSpec) -> np.ndarray:
+    labels = dataset.labels
+    return (labels.boxes[:, 2:4].max(1) * image_scales(dataset, spec)[labels.image_index])[dataset.counted]
+
+
+def choose_crop(dataset: Dataset, spec: InputSpec) -> int:
+    """The side of a training crop: the smallest that holds most objects with some context, and nearly all whole."""
+    most, nearly_all = np.percentile(_long_sides(dataset, spec), [95, 99])
+    return X.get("crop") or spec.padded(np.clip(max(1.4 * most, 0.9 * nearly_all), 160, 768))
+
+
+def with_sizes(spec: InputSpec, dataset: Dataset) -> InputSpec:
+    """Record how large the scaled images and objects are."""
+    scaled = (dataset.sizes * image_scales(dataset, spec)[:, None]).round().max(0)
+    longest = float(_long_sides(dataset, spec).max())
+    width, height = (spec.padded(min(side, max(LARGEST_INPUT, spec.max_size or 0, 2 * longest))) for side in scaled)
+    return replace(spec, size=(height, width), object_size=longest)
+
+
+def with_pixel_range(spec: InputSpec, dataset: Dataset) -> InputSpec:
+    """Ordinary photographs keep ImageNet's normalisation. Any other depth or bands get their own."""
+    samples = []
+    for index in np.unique(np.linspace(0, len(dataset) - 1, 16).astype(int)):
+        pixels = dataset.read(index)
+        if pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):
+            return spec
+        step = max(pixels.shape[:2]) // 256 + 1
+        samples.append(pixels[::step, ::step].reshape(-1, pixels.shape[2]).copy())
+    (dtype, bands), _ = Counter((each.dtype.name, each.shape[1]) for each in samples).most_common(1)[0]
+    values = np.concatenate([each for each in samples if each.shape[1] == bands]).astype(np.float64)
+    values = values[np.isfinite(values).all(1)]
+    repeats = 3 if bands == 1 else 1
+    mean, std = values.mean(0).repeat(repeats), values.std(0).repeat(repeats)
+    return replace(spec, dtype=dtype, mean=tuple(mean.tolist()), std=tuple(np.where(std > 0, std, 1).tolist()))
+
+
+def round_classes(dataset: Dataset) -> np.ndarray:
+    """A mask of the classes that are labelled with upright squares, such as tanks and coins: they have no angle."""
+    boxes, labels = dataset.labels.boxes[dataset.counted], dataset.labels.labels[dataset.counted]
+    plain = (np.abs(np.sin(2 * boxes[:, 4])) < 0.05) & (np.abs(np.log(boxes[:, 2] / boxes[:, 3])) < 0.2)
+    classes = len(dataset.labels.categories)
+    return np.bincount(labels, plain, classes) > 0.8 * np.bincount(labels, minlength=classes)

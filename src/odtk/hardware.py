@@ -1,0 +1,30 @@
+"""What this machine computes fastest in."""
+
+import ctypes
+import os
+import platform
+from functools import cache
+
+import torch
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether the processor multiplies bfloat16 itself. Emulated, it is slower than float32."""
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed blocks. It otherwise maps each large tensor anew, and page faults take half the time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 29)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 27)

@@ -1,0 +1,124 @@
+"""Which model to train: a new one that suits the data, one to fine-tune, or the one being resumed."""
+
+from msgspec.structs import replace
+from torch import Tensor, nn
+
+from odtk.data.dataset import Dataset
+from odtk.data.survey import choose_scale, with_pixel_range, with_sizes
+from odtk.detections import Category
+from odtk.errors import OdtkError
+from odtk.models.checkpoint import Checkpoint
+from odtk.models.pyramid import PRESETS
+from odtk.spec import AnchorSpec, Arch, InputSpec, ModelSpec
+from odtk.training.settings import Settings, flag
+
+_ANCHOR_FIELDS = {
+    "anchor_ious": "ious",
+    "anchor_ratios": "ratios",
+    "anchor_scales": "scales",
+    "anchor_angles": "angles",
+    "angle_encoding": "encoding",
+}
+
+
+def _choose_arch(settings: Settings, base: ModelSpec | None) -> tuple[Arch, tuple[str, ...]]:
+    retinanet_only = [flag(name) for name in _ANCHOR_FIELDS if getattr(settings, name)]
+    retinanet_only += [f"--backbone {name}" for name in settings.backbone if name.endswith("FPN")]
+    arch = settings.arch or (base.arch if base else "retinanet" if retinanet_only else "small")
+    if arch not in (*PRESETS, "retinanet"):
+        raise OdtkError(f"--arch {arch}: choose from {', '.join(PRESETS)} and retinanet")
+    backbones = tuple(settings.backbone) or (base.backbones if base else ())
+    if arch == "retinanet":
+        return arch, backbones or ("ResNet50FPN",)
+    if len(backbones) > 1:
+        retinanet_only.append("--backbone with several names")
+    if refused := [each for each in retinanet_only if not each.endswith("FPN")]:
+        raise OdtkError(f"{refused[0]} applies only to RetinaNet, and this model is --arch {arch}")
+    return arch, backbones or (PRESETS[arch].backbone,)
+
+
+def _categories(settings: Settings, dataset: Dataset) -> tuple[Category, ...]:
+    named = tuple(dataset.labels.categories)
+    spare = (settings.classes or len(named)) - len(named)
+    if spare < 0:
+        raise OdtkError(f"--classes {settings.classes}: {dataset.labels.source} has {len(named)} classes")
+    first = max(category.id for category in named) + 1
+    return (*named, *(Category(number, str(number)) for number in range(first, first + spare)))
+
+
+def _input(settings: Settings, dataset: Dataset, arch: Arch) -> InputSpec:
+    resize = settings.resize or (round(sum(settings.jitter) / 2) if settings.jitter and arch != "retinanet" else None)
+    if arch == "retinanet":
+        resize, max_size = (None, settings.max_size) if settings.scale else (resize or 800, settings.max_size or 1333)
+        spec = InputSpec((0, 0), settings.scale or 1.0, resize, max_size, multiple=128)
+    else:
+        spec = InputSpec((0, 0), 1.0 if resize else settings.scale or choose_scale(dataset), resize, settings.max_size)
+    spec = with_sizes(with_pixel_range(spec, dataset), dataset)
+    return replace(spec, size=(1280, 1280)) if arch == "retinanet" else spec
+
+
+def choose_spec(settings: Settings, dataset: Dataset, base: ModelSpec | None) -> ModelSpec:
+    """A model for this data. `base` is the one it starts from, whose layers it must share."""
+    arch, backbones = _choose_arch(settings, base)
+    if base and (arch, backbones) != (base.arch, base.backbones):
+        raise OdtkError(
+            f"the checkpoint is --arch {base.arch} --backbone {' '.join(base.backbones)}, not --arch {arch} "
+            f"--backbone {' '.join(backbones)}; leave those flags out, or start afresh with --override or another file"
+        )
+    rotated = dataset.labels.rotated or settings.rotated_bbox
+    if not rotated and (
+        asked := [n for n in ("absolute_angle", "anchor_angles", "angle_encoding") if getattr(settings, n)]
+    ):
+        raise OdtkError(f"{flag(asked[0])} needs rotated labels, and those in {dataset.labels.source} have no angle")
+    anchors = None
+    if arch == "retinanet":
+        given = {field: getattr(settings, name) for name, field in _ANCHOR_FIELDS.items() if getattr(settings, name)}
+        anchors = replace((base and base.anchors) or AnchorSpec(), **given)
+    categories, input_spec = _categories(settings, dataset), _input(settings, dataset, arch)
+    if base and base.input.bands != input_spec.bands:
+        raise OdtkError(f"the checkpoint takes {base.input.bands} bands, and these images have {input_spec.bands}")
+    return ModelSpec(arch, backbones, categories, input_spec, rotated, settings.absolute_angle, anchors)
+
+
+def resumed_spec(settings: Settings, dataset: Dataset, checkpoint: Checkpoint) -> ModelSpec:
+    """The checkpoint's own model, provided that the labels and flags agree with it."""
+    stored, asked = checkpoint.spec, choose_spec(settings, dataset, checkpoint.spec)
+    if checkpoint.training is None:  # NVIDIA's, which knows only how many classes it has
+        spare = {"classes": len(stored.categories)} if len(stored.categories) > len(asked.categories) else {}
+        asked = choose_spec(Settings(**(vars(settings) | spare)), dataset, stored)
+        if len(asked.categories) == len(stored.categories):
+            stored = replace(stored, categories=asked.categories, input=asked.input, heading=asked.heading)
+    rescaled = settings.scale or settings.resize or settings.max_size
+    differences = {
+        "classes": asked.names != stored.names[: len(asked.names)],
+        "box kind": asked.rotated != stored.rotated or asked.heading > stored.heading,
+        "anchors": asked.anchors != stored.anchors,
+        "input scale": rescaled
+        and asked.input.scale_for(*dataset.sizes[0]) != stored.input.scale_for(*dataset.sizes[0]),
+    }
+    if differing := [name for name, differs in differences.items() if differs]:
+        raise OdtkError(
+            f"the checkpoint cannot be resumed with other {differing[0]}; train a new file with --fine-tune, "
+            "or start afresh with --override"
+        )
+    return stored
+
+
+def transfer(body: nn.Module, spec: ModelSpec, source: Checkpoint) -> None:
+    """Copy into `body` each of the source's weights that means the same there."""
+    own = body.state_dict()
+    fitting: dict[str, Tensor] = {k: v for k, v in source.weights.items() if k in own and v.shape == own[k].shape}
+    if spec.arch == "retinanet":
+        if spec.names != source.spec.names:
+            fitting = {name: value for name, value in fitting.items() if not name.startswith("cls_head.8.")}
+    else:  # an output layer has a row for each class, then the box's rows
+        old, new = source.spec.names, spec.names
+        for name in (name for name in own if name.startswith("outputs.")):
+            rows, theirs = own[name].clone(), source.weights[name]
+            shared = min(len(rows) - len(new), len(theirs) - len(old))
+            rows[len(new) : len(new) + shared] = theirs[len(old) : len(old) + shared]
+            for row, label in enumerate(new):
+                if label in old:
+                    rows[row] = theirs[old.index(label)]
+            fitting[name] = rows
+    body.load_state_dict(fitting, strict=False)

@@ -1,0 +1,101 @@
+"""A network with its optimiser and averaged weights: everything that one step changes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from odtk._lab import X
+from odtk.data.loader import Batch
+from odtk.hardware import cpu_has_bfloat16, keep_freed_memory
+from odtk.models.depthwise import speed_up_depthwise
+from odtk.models.network import Network
+from odtk.training.gradients import Gradients, GraphedGradients
+from odtk.training.recipe import Recipe
+from odtk.world import World
+
+BACKBONE_RATE = X.get("blr", 0.5)  # of the learning rate, under AdamW
+LARGEST_GRADIENT = 10.0
+AVERAGED_SHARE = X.get("ema", 0.05)  # the average reaches back over about this share of the steps so far
+
+
+def _precision(device: torch.device, full: bool) -> torch.dtype:
+    if full:
+        return torch.float32
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and cpu_has_bfloat16() else torch.float32
+
+
+def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
+    named = [(name, each) for name, each in network.body.named_parameters() if each.requires_grad]
+    if recipe.sgd:
+        group = {"params": [each for _, each in named], "share": 1.0}
+        return torch.optim.SGD([group], recipe.lr, momentum=0.9, weight_decay=recipe.weight_decay, fused=True)
+    groups = [
+        {
+            "params": [
+                each for name, each in named if (name.startswith("backbone."), each.ndim > 1) == (backbone, decays)
+            ],
+            "share": BACKBONE_RATE if backbone else 1.0,
+            "weight_decay": recipe.weight_decay * decays,
+        }
+        for backbone in (True, False)
+        for decays in (True, False)
+    ]
+    return torch.optim.AdamW(groups, recipe.lr, betas=(0.9, 0.99), fused=True)
+
+
+class Learner:
+    def __init__(self, network: Network, recipe: Recipe, world: World, full_precision: bool) -> None:
+        self.world, self.dtype = world, _precision(world.device, full_precision)
+        self.network = network.to(world.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        on_gpu = world.device.type == "cuda"
+        if not on_gpu:
+            keep_freed_memory()
+            speed_up_depthwise(network.body)
+        graphed = on_gpu and recipe.crop and network.coder.fixed_shapes
+        self.gradients = (GraphedGradients if graphed else Gradients)(network, world.device, self.dtype)
+        if self.dtype == torch.float16:
+            self.gradients.loss_scale.fill_(16)
+        self.optimiser = _optimiser(network, recipe)
+        self.state = network.body.state_dict()
+        self.averaged = {} if recipe.sgd else {k: v.clone() for k, v in self.state.items() if v.is_floating_point()}
+        self._pairs = list(self.averaged.values()), [self.state[name] for name in self.averaged]
+        if X.get("muon"):
+            from odtk._lab_muon import Muon
+
+            self.muon = Muon(self.optimiser)
+
+    def step(self, batch: Batch, rate: float, iteration: int) -> Tensor:
+        """Learn from a batch. Returns the class and box loss, on the device, without waiting for it."""
+        self.gradients(batch)
+        flat, loss_scale = self.gradients.flat, self.gradients.loss_scale
+        self.world.sum(flat)
+        count = flat[-1].clamp(min=1)
+        grads = flat[:-3].div_(count * loss_scale)
+        norm = torch.linalg.vector_norm(grads)
+        grads.mul_((LARGEST_GRADIENT / norm).clamp(max=1)).nan_to_num_(0, 0, 0)
+        if self.dtype == torch.float16:  # keep the gradients just inside its range
+            loss_scale.mul_(torch.where(norm.isfinite(), 1.001, 0.5))
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["share"]
+        self.optimiser.step()
+        if X.get("muon"):
+            self.muon.step(rate * X["muon"])
+        if self.averaged:
+            torch._foreach_lerp_(*self._pairs, 1 / (1 + AVERAGED_SHARE * iteration))
+        return flat[-3:-1] / count
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy, on the CPU, of the weights to judge and keep."""
+        return {name: value.to("cpu", copy=True) for name, value in (self.state | self.averaged).items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"latest": self.state, "averaged": self.averaged, "optimiser": self.optimiser.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.network.body.load_state_dict(state["latest"])
+        for name, value in self.averaged.items():
+            value.copy_(state["averaged"][name])
+        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state["optimiser"]["state"]})

@@ -1,0 +1,189 @@
+"""The training loop: step, report, validate and save until the budget is spent."""
+
+import math
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+import msgspec
+import torch
+from torch import Tensor
+
+from odtk._lab import X
+from odtk.console import note, progress_bar
+from odtk.data.loader import Batch
+from odtk.errors import OdtkError
+from odtk.models.checkpoint import Checkpoint, save_checkpoint
+from odtk.models.folding import Step
+from odtk.spec import ModelSpec
+from odtk.training.history import History, Score, save_curves
+from odtk.training.learner import Learner
+from odtk.training.monitors import Monitors
+from odtk.training.recipe import Recipe
+from odtk.training.validation import Validator
+
+VALIDATIONS = X.get("vals", 10)  # at most
+VALIDATION_SHARE = 0.1  # of the time, at most
+SAVE_SECONDS = 30.0
+REPORT_SECONDS = 1.0
+CLOSING_SECONDS = 3.0  # kept back from a time budget for the last save, the chart and leaving Python
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """Turn Ctrl-C and SIGTERM into an event, so that the loop stops between steps. A second one acts at once."""
+    requested = threading.Event()
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+    def request(number: int, _: object) -> None:
+        requested.set()
+        signal.signal(number, before[number])
+
+    before = {int(number): signal.signal(number, request) for number in numbers}
+    try:
+        yield requested
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@dataclass
+class Loop:
+    path: Path
+    spec: ModelSpec
+    steps: list[Step] | None
+    recipe: Recipe
+    learner: Learner
+    validator: Validator
+    monitors: Monitors
+    history: History
+    best_weights: dict[str, Tensor] | None  # those of `history.best`
+    origin: float  # the clock's time less the seconds spent
+    sampler: object = None
+
+    def run(self, batches: Iterator[Batch]) -> None:
+        history, recipe, world = self.history, self.recipe, self.learner.world
+        losses: list[Tensor] = []
+        pending = []
+        reported = saved = monotonic()
+        self.save()  # a path that cannot be written shows now
+        with _stop_requests() as stop, progress_bar(shown=world.leads) as bar:
+            task = bar.add_task("starting", total=1, completed=history.progress)
+            while history.progress < 1:
+                try:
+                    batch = next(batches)
+                except OdtkError:
+                    self.save()
+                    raise
+                losses.append(
+                    self.learner.step(batch, recipe.rate(history.iteration, history.progress), history.iteration)
+                )
+                history.iteration += 1
+                if X.get("hard"):
+                    pending.append((batch.spots, self.learner.gradients.by_image.clone()))
+                    if len(pending) == 8:
+                        self.sampler.report(
+                            torch.cat([p[0] for p in pending]), torch.cat([p[1] for p in pending]).cpu()
+                        )
+                        pending = []
+                now = monotonic()
+                history.seconds = now - self.origin
+                history.progress, validate, stopping = world.agree(
+                    self._progress(), self._validation_due(), stop.is_set()
+                )
+                finished = history.progress >= 1
+                if now - reported > REPORT_SECONDS or validate or stopping or finished:
+                    bar.update(task, completed=history.progress, description=self._report(losses, now - reported))
+                    losses = []
+                    if (validate or finished) and not stopping:
+                        self.validate()
+                    if now - saved > SAVE_SECONDS or validate or stopping or finished:
+                        self.save()
+                        saved = monotonic()
+                    reported = monotonic()
+                if stopping:
+                    self._say(f"Stopped at step {history.iteration}. The same command resumes from {self.path}.")
+                    raise KeyboardInterrupt
+
+    def _say(self, message: str) -> None:
+        if self.learner.world.leads:
+            note(message)
+
+    def _one_validation(self) -> float:
+        return self.history.validation_seconds / max(len(self.history.scores), 1)
+
+    def _progress(self) -> float:
+        if self.recipe.seconds is None:
+            return self.history.iteration / (self.recipe.iters or 1)
+        return self.history.seconds / max(self.recipe.seconds - self._one_validation() - CLOSING_SECONDS, 1e-3)
+
+    def _validation_due(self) -> bool:
+        history = self.history
+        if self.recipe.val_iters:
+            return history.iteration % self.recipe.val_iters == 0
+        last = history.scores[-1].iteration if history.scores else 0
+        spaced = (history.iteration - last) / history.iteration * history.progress >= 1 / VALIDATIONS
+        # Two more must fit: this one and the last.
+        affordable = history.validation_seconds + 2 * self._one_validation() <= VALIDATION_SHARE * history.seconds
+        return spaced and affordable and history.seconds > 15 and history.progress < 0.95
+
+    def _report(self, losses: list[Tensor], seconds: float) -> str:
+        history = self.history
+        classes, boxes = torch.stack(losses).mean(0).tolist()
+        if not math.isfinite(classes + boxes):
+            raise self._diverged()
+        if len(history.losses) >= 2000:
+            del history.losses[::2]
+        history.losses.append((history.iteration, classes, boxes))
+        rate = self.recipe.rate(history.iteration, history.progress)
+        self.monitors.record(history.iteration, {"focal_loss": classes, "box_loss": boxes, "learning_rate": rate})
+        return f"step {history.iteration}, loss {classes + boxes:.3f}, {len(losses) * self.recipe.batch / seconds:.0f} samples/s"
+
+    def _diverged(self) -> OdtkError:
+        return OdtkError(
+            f"the loss is no longer finite at step {self.history.iteration}. {self.path} keeps the last good weights; "
+            "resume with a lower --lr, or with --full-precision"
+        )
+
+    def _finite_weights(self) -> dict[str, Tensor]:
+        weights = self.learner.weights()
+        if not all(each.isfinite().all() for each in weights.values()):
+            raise self._diverged()
+        return weights
+
+    def validate(self) -> None:
+        history, started, weights = self.history, monotonic(), self._finite_weights()
+        allowed = (self.recipe.seconds or history.seconds / history.progress) * VALIDATION_SHARE / 3
+        found = self.validator(
+            Checkpoint(self.spec, weights, self.steps), math.inf if self.recipe.val_iters else max(allowed, 1)
+        )
+        score = Score(history.iteration, found.ap, found.ap50, found.best_threshold)
+        history.scores.append(score)
+        history.validation_images = self.validator.count
+        history.validation_seconds += monotonic() - started
+        if history.best is score:
+            self.best_weights = weights
+        self.monitors.record(
+            history.iteration, {"Validation_Precision/mAP": found.ap, "Validation_Precision/mAP@0.50IoU": found.ap50}
+        )
+        self._say(
+            f"{min(history.progress, 1):4.0%}  step {history.iteration}, loss {sum(history.losses[-1][1:]):.3f}; "
+            f"on {self.validator.count} images AP50 {found.ap50:.3f}, AP {found.ap:.3f}{' (best)' * (history.best is score)}"
+        )
+
+    def save(self) -> None:
+        if not self.learner.world.leads:
+            return
+        history, best, latest = self.history, self.history.best, self._finite_weights()
+        history.seconds = monotonic() - self.origin
+        spec = msgspec.structs.replace(self.spec, confident=best.threshold) if best and best.ap50 else self.spec
+        training = {**self.learner.state_dict(), "history": msgspec.json.encode(history).decode()}
+        save_checkpoint(Checkpoint(spec, self.best_weights or latest, self.steps, training), self.path)
+
+    def save_curves(self) -> None:
+        if self.learner.world.leads and self.history.losses:
+            save_curves(self.history, self.path.with_suffix(".curves.png"))

@@ -1,0 +1,149 @@
+"""What a user can ask of training, and what they get back. The command line's flags are these fields."""
+
+import math
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Literal
+
+from odtk.errors import OdtkError
+
+_POSITIVE = (
+    *("minutes", "iters", "batch", "lr", "val_iters", "scale", "crop", "resize", "max_size", "jitter", "classes"),
+    *("schedule", "gamma", "anchor_ratios", "anchor_scales"),
+)
+_ANY_SIGN = ("augment_free_rotate", "anchor_angles")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How to train. What is left out follows from the data and the device, or for a RetinaNet is NVIDIA's default."""
+
+    annotations: Path
+    """The labels, in any format that odtk reads."""
+    images: Path = Path()
+    """The folder of images."""
+    val_annotations: Path | None = None
+    """Labels to validate on. Without them, a twentieth of the images is held out."""
+    val_images: Path | None = None
+    """The folder of validation images, if not the same."""
+    box_form: str | None = None
+    """What a five-number COCO bbox means, where the file does not show it; see `odtk convert --help`."""
+    minutes: float | None = None
+    """Fit the whole schedule, start-up and validation included, into this time."""
+    iters: int | None = None
+    """Train for this many steps instead."""
+    arch: Literal["small", "large", "retinanet"] | None = None
+    """The model: small (the default), large (for GPUs), or NVIDIA's RetinaNet."""
+    backbone: tuple[str, ...] = ()
+    """Any timm model, or one or more of NVIDIA's names, such as ResNet50FPN."""
+    backbone_weights: str = "imagenet"
+    """imagenet (downloaded), random, or a file of timm weights."""
+    fine_tune: Path | None = None
+    """Start from this checkpoint, odtk's or NVIDIA's. Its classes may differ."""
+    override: bool = False
+    """Start afresh even if MODEL exists."""
+    rotated_bbox: bool = False
+    """Train a rotated model from four-number labels, with boxes fitted to their outlines."""
+    absolute_angle: bool = False
+    """Learn a 360-degree heading: the front of an object is the direction of its w."""
+    scale: float | None = None
+    """Network pixels for one image pixel. By default, from the sizes of the objects."""
+    crop: int | None = None
+    """The side of a training crop, in network pixels. By default, from the sizes of the objects."""
+    resize: int | None = None
+    """Instead of one scale, bring every image's short side to this."""
+    max_size: int | None = None
+    """Shrink an image further if its long side would pass this."""
+    jitter: tuple[int, int] | None = None
+    """Train with the short side anywhere in this range."""
+    augment: Literal["overhead", "upright"] | None = None
+    """overhead (the default) mirrors and turns freely; upright, for street scenes and text, only tilts."""
+    augment_rotate: bool = False
+    """Give every sample a random quarter turn."""
+    augment_free_rotate: tuple[float, float] | None = None
+    """Turn every sample by an angle in this range of degrees."""
+    augment_brightness: float | None = None
+    """Standard deviation of the brightness factor."""
+    augment_contrast: float | None = None
+    """Standard deviation of the contrast factor."""
+    augment_saturation: float | None = None
+    """Standard deviation of the saturation factor."""
+    augment_hue: float | None = None
+    """Standard deviation of the hue shift, in whole turns."""
+    batch: int | None = None
+    """Samples in a step, over all devices."""
+    lr: float | None = None
+    """The highest learning rate."""
+    warmup: int | None = None
+    """Steps in which the rate rises from a tenth of that."""
+    milestones: tuple[int, ...] = ()
+    """Instead of a smooth decay, multiply the rate by --gamma at these steps."""
+    gamma: float | None = None
+    """The factor at each milestone."""
+    schedule: float = 1.0
+    """Multiply the length of training and the milestones by this."""
+    regularization_l2: float | None = None
+    """Weight decay."""
+    val_iters: int | None = None
+    """Validate every so many steps. By default, within a tenth of the time."""
+    seed: int = 0
+    """Fixes the first weights, the holdout and the samples."""
+    device: str | None = None
+    """Such as cpu or cuda:1. By default, every local GPU, or else the CPU."""
+    full_precision: bool = False
+    """Compute in float32 throughout."""
+    with_apex: bool = False
+    """Ask for mixed precision, which is the default. Apex itself is not used."""
+    with_dali: bool = False
+    """Decode and augment with NVIDIA DALI."""
+    logdir: Path | None = None
+    """Write TensorBoard events here."""
+    post_metrics: str | None = None
+    """Post the loss and scores to this URL, as forms with time, metric and value."""
+    classes: int | None = None
+    """The number of classes, if more than the labels name."""
+    anchor_ious: tuple[float, float] | None = None
+    """RetinaNet: an anchor is background below the first IoU and an object from the second."""
+    anchor_ratios: tuple[float, ...] = ()
+    """RetinaNet: the anchors' heights over their widths."""
+    anchor_scales: tuple[float, ...] = ()
+    """RetinaNet: the anchors' sizes, in strides."""
+    anchor_angles: tuple[float, ...] = ()
+    """RetinaNet: the anchors' angles, in radians."""
+    angle_encoding: Literal["sincos", "delta"] | None = None
+    """RetinaNet: predict the angle's sine and cosine (the default), or its difference from the anchor's."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.backbone, str):
+            object.__setattr__(self, "backbone", (self.backbone,))
+        for field in fields(self):
+            value = getattr(self, field.name)
+            for number in value if isinstance(value, tuple | list) else [value]:
+                if not isinstance(number, int | float):
+                    continue
+                if not math.isfinite(number) or (number < 0 and field.name not in _ANY_SIGN):
+                    raise OdtkError(f"{flag(field.name)} cannot be {number}")
+                if number == 0 and field.name in _POSITIVE:
+                    raise OdtkError(f"{flag(field.name)} must be above 0")
+        for name in ("jitter", "augment_free_rotate", "anchor_ious"):
+            if (pair := getattr(self, name)) and pair[0] > pair[1]:
+                raise OdtkError(f"{flag(name)} takes the lower value first, not {pair[0]} {pair[1]}")
+        rivals = ("minutes", "iters"), ("scale", "resize"), ("scale", "jitter"), ("with_apex", "full_precision")
+        for first, second in rivals:
+            if getattr(self, first) and getattr(self, second):
+                raise OdtkError(f"give {flag(first)} or {flag(second)}, not both")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The end of training. The scores are those of the weights that were kept, on the validation images."""
+
+    model: Path
+    iterations: int
+    seconds: float
+    ap: float
+    ap50: float

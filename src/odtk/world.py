@@ -1,0 +1,128 @@
+"""The processes that share a job: one, one for each local GPU, or whatever torchrun started."""
+
+import os
+import pickle
+import socket
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+
+from odtk.errors import OdtkError
+from odtk.hardware import default_device
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    local_size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, tensor: torch.Tensor) -> None:
+        """Replace a tensor by its sum over all processes."""
+        if self.size > 1:
+            _together(dist.all_reduce, tensor)
+
+    def agree(self, *numbers: float) -> list[float]:
+        """The highest of each number over all processes. This does not wait for the GPU."""
+        if self.size == 1:
+            return list(numbers)
+        tensor = torch.tensor(numbers, dtype=torch.float64)
+        _together(dist.all_reduce, tensor, dist.ReduceOp.MAX)
+        return tensor.tolist()
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, in the order of their ranks."""
+        values = [value] * self.size
+        if self.size > 1:
+            _together(dist.all_gather_object, values, value)
+        return values
+
+
+def _together(operation: Callable[..., Any], *arguments: Any) -> None:
+    try:
+        operation(*arguments)
+    except RuntimeError as error:
+        raise OdtkError("another process of this job has stopped or cannot be reached") from error
+
+
+def parse_device(name: str | None) -> torch.device:
+    try:
+        device = default_device() if name is None else torch.device(name)
+    except RuntimeError as error:
+        raise OdtkError(f"--device {name}: expected cpu, cuda or cuda:N") from error
+    if device.type not in ("cpu", "cuda") or (
+        device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    ):
+        raise OdtkError(f"--device {name}: choose cpu or one of the {torch.cuda.device_count()} CUDA devices here")
+    return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
+
+
+def _join(job: Callable[[World], T], on_gpu: bool) -> T:
+    """Run as one of the processes that torchrun's environment variables describe."""
+    device = parse_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_gpu else "cpu")
+    if on_gpu:
+        torch.cuda.set_device(device)
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
+    try:
+        return job(World(device, dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+    finally:
+        dist.destroy_process_group()
+
+
+def _worker(rank: int, job: Callable[[World], Any], on_gpu: bool, variables: dict[str, str], folder: Path) -> None:
+    os.environ.update(variables, RANK=str(rank), LOCAL_RANK=str(rank))
+    try:
+        result = _join(job, on_gpu)
+    except (OdtkError, KeyboardInterrupt) as error:
+        result = error
+    (folder / str(rank)).write_bytes(pickle.dumps(result))
+
+
+def spawn(job: Callable[[World], T], processes: int, on_gpu: bool) -> T:
+    """Run `job` in new local processes, and return what the leader returns."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+    variables = {name: os.environ.get(name, value) for name, value in variables.items()}
+    variables |= {"WORLD_SIZE": str(processes), "LOCAL_WORLD_SIZE": str(processes)}
+    with tempfile.TemporaryDirectory() as folder:
+        workers = torch.multiprocessing.spawn(_worker, (job, on_gpu, variables, Path(folder)), processes, join=False)
+        try:
+            while not workers.join(grace_period=30):
+                pass
+        except torch.multiprocessing.ProcessExitedException as error:
+            raise OdtkError(f"a worker of this job was killed: {error}") from error
+        except KeyboardInterrupt:
+            for process in workers.processes:  # they had the same signal, and are saving
+                process.join(60)
+                process.kill()
+            raise
+        results = [pickle.loads(Path(folder, str(rank)).read_bytes()) for rank in range(processes)]
+    if errors := [each for each in results if isinstance(each, BaseException)]:
+        raise min(errors, key=lambda error: "another process" in str(error))
+    return results[0]
+
+
+def run_everywhere(job: Callable[[World], T], device: str | None) -> T:
+    """Run `job` under torchrun if that started us, or else on `device`, or else on every local GPU."""
+    chosen = parse_device(device)
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        return _join(job, chosen.type == "cuda")
+    if device is None and torch.cuda.device_count() > 1:
+        return spawn(job, torch.cuda.device_count(), on_gpu=True)
+    if chosen.type == "cuda":
+        torch.cuda.set_device(chosen)
+    return job(World(chosen))
