@@ -1,8 +1,10 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+import odtk
 from odtk.cli import main
 
 DATA = Path(os.environ.get("ODTK_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -37,3 +39,23 @@ def cli(capsys):
         return code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def cars(tmp_path_factory):
+    """A small generated car park data set."""
+    from odtk.scenes import car_park, write_dataset
+
+    folder = tmp_path_factory.mktemp("cars")
+    train, val = write_dataset(folder, car_park, 80, seed=0), write_dataset(folder, car_park, 8, seed=1)
+    return SimpleNamespace(images=folder / "images", train=train, val=val)
+
+
+@pytest.fixture(scope="session")
+def cars_model(cars, tmp_path_factory):
+    """A checkpoint trained briefly on `cars`, with a heading. ODTK_TEST_MODEL names a ready one, to save the time."""
+    if ready := os.environ.get("ODTK_TEST_MODEL"):
+        return Path(ready)
+    path = tmp_path_factory.mktemp("model") / "cars.pth"
+    odtk.train(path, images=cars.images, annotations=cars.train, iters=400, absolute_angle=True, device="cpu")
+    return path
