@@ -53,6 +53,16 @@ def test_an_object_that_moves_its_own_length_each_frame_is_followed():
     assert ids([seen(car(42 * i)) for i in range(12)]) == [[1]] * 12
 
 
+def test_a_false_alarm_beside_a_missed_object_does_not_lead_its_track_astray():
+    found = [seen((50, 66, 40, 18, 0)) if i == 10 else seen(car(5 * i)) for i in range(20)]
+    frames, _ = follow(found)
+    assert [(*tracks.ids, round(tracks.objects.boxes[0, 1])) for tracks in frames] == [(1, 50)] * 20
+
+
+def test_a_sudden_jump_keeps_the_id():
+    assert ids([seen((3 * i, 50 + 15 * (i >= 10) + 15 * (i >= 20), 40, 18, 0)) for i in range(30)]) == [[1]] * 30
+
+
 def test_one_object_in_two_classes_is_one_track_of_the_likelier():
     found = [seen(car(i), car(i + 1), score=(0.8, 0.6), label=(0, 1) if i % 4 == 0 else (1, 0)) for i in range(20)]
     frames, tally = follow(found)

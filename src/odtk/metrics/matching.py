@@ -47,7 +47,7 @@ def _match(ranking: np.ndarray, starts: np.ndarray, pairs: tuple, flags: tuple, 
                 row, reached = second[pair], min(max(int((iou[pair] + _ROUNDING) * 20) - 9, 0), VOC_BIT)
                 bits = ((1 << reached) - 1) & ~settled & ~taken[row]
                 if bits:
-                    choice = counted[row], np.rint(iou[pair] / _ROUNDING), np.int64(row)
+                    choice = counted[row], np.rint(iou[pair] / _ROUNDING), int(row)
                     if choice > best:
                         best, best_bits = choice, bits
             if not best_bits:
@@ -63,7 +63,7 @@ def _match(ranking: np.ndarray, starts: np.ndarray, pairs: tuple, flags: tuple, 
         closest, in_crowd, bit = (0.0, 0), False, 1 << VOC_BIT
         for pair in range(starts[found], starts[found + 1]):
             if iou[pair] > 0.5 + _ROUNDING:
-                candidate = np.rint(iou[pair] / _ROUNDING), -np.int64(second[pair])
+                candidate = np.rint(iou[pair] / _ROUNDING), -int(second[pair])
                 if crowd[second[pair]]:
                     in_crowd = True
                 elif candidate > closest:

@@ -31,6 +31,13 @@ def doubt(states: np.ndarray) -> np.ndarray:
     return np.sqrt(states[:, _BOX_VARIANCE, 0])
 
 
+def off_course(states: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Which seen centres are over five standard deviations from where they were expected."""
+    box = states[:, _BOX]
+    variance = (states[:, _BOX_VARIANCE, 0] + _MEASUREMENT[0]) * box[:, 2] * box[:, 3]
+    return np.square(seen[:, :2] - box[:, :2]).sum(1) > 25 * variance
+
+
 def predict(states: np.ndarray) -> None:
     """Move on by one frame, in place. A long object's course bends as its box turns; a round one's angle is noise."""
     box, speed, variance, covariance, speed_variance = states.swapaxes(0, 1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from odtk.detections import Detections
 from odtk.errors import OdtkError
-from odtk.geometry import nms, wrap_angle
+from odtk.geometry import nms, paired_iou, wrap_angle
 from odtk.tracking import motion
 from odtk.tracking.association import associate
 
@@ -15,6 +15,7 @@ _SIGHTINGS = 3  # strong detections before a track gets an id
 _TRIAL_PATIENCE = 2  # frames that a track without an id may go unseen
 _WEAK = 1 / 3  # detections down to this share of the threshold continue a track, but start none
 _SAME_OBJECT = 0.7  # above this IoU, detections of two classes are one object
+_CLOSE = 0.4  # a detection with this IoU continues a track, however sudden the move
 _WITNESSES = 5  # tracks that it takes to tell a jolt of the camera from their own movement
 _MEMORY = 0.9  # what is left of the votes on an object's front after each sighting
 
@@ -23,11 +24,15 @@ _TRACK = np.dtype(
         ("serial", np.int64),  # ascending
         ("id", np.int64),  # 0 while on trial
         ("sightings", np.int64),
+        ("first_seen", np.int64),
         ("last_seen", np.int64),
+        ("forerunner", np.int64),  # the id that it may take over, or 0
+        ("replaced", np.bool_),  # kept only for the frames that are still waiting
         ("score", np.float64),
         ("front", np.complex128),  # votes on which side of the filtered box the detector calls the front
         ("state", np.float64, (5, 5)),
-    ]
+    ],
+    align=True,
 )
 
 
@@ -86,9 +91,9 @@ class Tracker:
 
     def _match(self, found: Detections, strong: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         states, missed, named = self._tracks["state"], self._missed(), self._tracks["id"] > 0
-        live = np.flatnonzero(missed <= self.patience)
+        live = np.flatnonzero((missed <= self.patience) & ~self._tracks["replaced"])
         boxes = motion.boxes_of(states)
-        margins = np.minimum(motion.doubt(states), np.where(named, 0.4, 1)) * np.sqrt(boxes[:, 2] * boxes[:, 3])
+        margins = motion.doubt(states).clip(0.25, np.where(named, 0.4, 1)) * np.sqrt(boxes[:, 2] * boxes[:, 3])
         trust = np.where(named, 1, 0.5) / (1 + 0.1 * missed)
         labels = self._votes.argmax(1)
         tracks, rows = associate(
@@ -113,18 +118,21 @@ class Tracker:
         matched, rows = self._match(found, strong)
         if self._steady(matched, found.boxes[rows]):
             matched, rows = self._match(found, strong)
-        self._tracks["state"][matched] = motion.corrected(self._tracks["state"][matched], found.boxes[rows])
+
+        # A detection far off a track's course is a swerve or a false alarm. It starts a track of its own, which
+        # takes over the old one's id if it lasts while the old one stays unseen.
+        states, seen = self._tracks["state"][matched], found.boxes[rows]
+        doubtful = motion.off_course(states, seen) & (paired_iou(motion.boxes_of(states), seen) < _CLOSE)
+        forerunners = np.zeros(len(found), np.int64)
+        forerunners[rows[doubtful]] = self._tracks["id"][matched[doubtful]]
+        matched, rows = matched[~doubtful], rows[~doubtful]
+        self._tracks["state"][matched] = motion.corrected(states[~doubtful], seen[~doubtful])
 
         unclaimed = strong.copy()
         unclaimed[rows] = False
-        if count := int(unclaimed.sum()):
-            born = np.zeros(count, _TRACK)
-            born["serial"], born["state"] = self._serials + np.arange(count), motion.start(found.boxes[unclaimed])
-            self._serials += count
-            matched = np.append(matched, len(self._tracks) + np.arange(count))
+        if unclaimed.any():
+            matched = np.append(matched, self._begin(found.boxes[unclaimed], forerunners[unclaimed]))
             rows = np.append(rows, np.flatnonzero(unclaimed))
-            self._tracks = np.concatenate([self._tracks, born])
-            self._votes = np.concatenate([self._votes, np.zeros((count, self._votes.shape[1]))])
 
         tracks = self._tracks
         tracks["last_seen"][matched], tracks["score"][matched] = self._frame, found.scores[rows]
@@ -132,9 +140,29 @@ class Tracker:
         self._votes[matched, found.labels[rows]] += found.scores[rows]
         turn = found.boxes[rows, 4] - motion.boxes_of(tracks["state"])[matched, 4]
         tracks["front"][matched] = _MEMORY * tracks["front"][matched] + np.exp((1j if found.heading else 2j) * turn)
-        proven = np.flatnonzero((tracks["id"] == 0) & (tracks["sightings"] >= _SIGHTINGS))
-        tracks["id"][proven] = self._ids + 1 + np.arange(len(proven))
-        self._ids += len(proven)
+        for row in np.flatnonzero((tracks["id"] == 0) & (tracks["sightings"] >= _SIGHTINGS)):
+            self._name(row)
+
+    def _begin(self, boxes: np.ndarray, forerunners: np.ndarray) -> np.ndarray:
+        """Put new tracks on trial, and return their rows."""
+        born, numbers, before = np.zeros(len(boxes), _TRACK), np.arange(len(boxes)), len(self._tracks)
+        born["serial"], born["state"] = self._serials + numbers, motion.start(boxes)
+        born["first_seen"], born["forerunner"] = self._frame, forerunners
+        self._serials += len(born)
+        self._tracks = np.concatenate([self._tracks, born])
+        self._votes = np.concatenate([self._votes, np.zeros((len(born), self._votes.shape[1]))])
+        return before + numbers
+
+    def _name(self, row: int) -> None:
+        tracks = self._tracks
+        if forerunner := tracks["forerunner"][row]:
+            for old in np.flatnonzero((tracks["id"] == forerunner) & ~tracks["replaced"]):
+                if tracks["last_seen"][old] < tracks["first_seen"][row]:
+                    tracks["id"][row], tracks["replaced"][old] = forerunner, True
+                    self._votes[row] += self._votes[old]
+                    return
+        self._ids += 1
+        tracks["id"][row] = self._ids
 
     def _settle(self) -> Tracks:
         """The oldest waiting frame, in the light of those since."""
