@@ -1,5 +1,6 @@
 """Any timm model as a source of feature maps at strides 8, 16 and 32."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +10,38 @@ from torch import Tensor, nn
 from odtk.errors import OdtkError
 
 IMAGENET, RANDOM = "imagenet", "random"
+NVIDIA_NAMES = {
+    "ResNet18FPN": "resnet18.a1_in1k",
+    "ResNet34FPN": "resnet34.a1_in1k",
+    "ResNet50FPN": "resnet50.a1_in1k",
+    "ResNet101FPN": "resnet101.a1_in1k",
+    "ResNet152FPN": "resnet152.a1_in1k",
+    "ResNeXt50_32x4dFPN": "resnext50_32x4d.a1_in1k",
+    "ResNeXt101_32x8dFPN": "resnext101_32x8d.tv_in1k",
+    "MobileNetV2FPN": "mobilenetv2_100.ra_in1k",
+}
+
+# timm warns that the classifier's weights, which a feature extractor has no layers for, were left over.
+logging.getLogger("timm.models._builder").addFilter(
+    lambda record: not record.getMessage().startswith("Unexpected keys")
+)
 
 
 def timm_features(name: str, bands: int, weights: str) -> Any:
-    """timm's feature extractor for `name`. `weights` is IMAGENET, RANDOM or the path of a file."""
+    """timm's feature extractor for `name`, its own or NVIDIA's. `weights` is IMAGENET, RANDOM or the path of a file."""
     import timm  # two seconds, which inference on a folded network never pays
 
-    if not timm.is_model(name):
-        raise OdtkError(f"--backbone {name}: timm has no such model; see timm.list_models(pretrained=True)")
+    timm_name = NVIDIA_NAMES.get(name, name)
+    if not timm.is_model(timm_name):
+        raise OdtkError(
+            f"--backbone {name}: neither one of timm.list_models(pretrained=True) nor of {', '.join(NVIDIA_NAMES)}"
+        )
     local = weights not in (IMAGENET, RANDOM)
     if local and not Path(weights).is_file():
         raise OdtkError(f"--backbone-weights {weights}: no such file")
     try:
         return timm.create_model(
-            name,
+            timm_name,
             pretrained=weights != RANDOM,
             pretrained_cfg_overlay={"file": weights} if local else None,
             features_only=True,

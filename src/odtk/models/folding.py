@@ -141,9 +141,11 @@ class FoldedBody(nn.Module):
         super().__init__()
         self.steps = steps
         self.convs = nn.ModuleDict()
+        built: dict[tuple[str, str, bool], FoldedConv] = {}  # a head that several levels share keeps one set of weights
         for index, step in enumerate(steps, 1):
             if step.op == "conv":
-                self.convs[str(index)] = FoldedConv(step, weights)
+                key = step.conv, step.norm, step.relu
+                self.convs[str(index)] = built[key] = built.get(key) or FoldedConv(step, weights)
         self.last_reader = {source: index for index, step in enumerate(steps, 1) for source in step.inputs}
 
     def forward(self, images: Tensor) -> list[Tensor]:

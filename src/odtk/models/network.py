@@ -3,15 +3,19 @@
 import torch
 from torch import Tensor, nn
 
+from odtk.models.anchors import AnchorCoder
 from odtk.models.backbones import RANDOM, Backbone
 from odtk.models.cells import CellCoder
 from odtk.models.coder import Coder, Outputs
 from odtk.models.pyramid import PRESETS, Pyramid
+from odtk.models.retinanet import RetinaNet
 from odtk.spec import ModelSpec
 
 
 def build_body(spec: ModelSpec, backbone_weights: str = RANDOM) -> nn.Module:
     """The layers: normalised images (B, C, H, W) to a list of output maps."""
+    if spec.arch == "retinanet":
+        return RetinaNet(spec, backbone_weights)
     backbone = Backbone(spec.backbones[0], spec.input.bands, backbone_weights)
     return Pyramid(backbone, PRESETS[spec.arch], len(spec.categories), CellCoder(spec).values)
 
@@ -25,7 +29,7 @@ class Network(nn.Module):
     def __init__(self, spec: ModelSpec, body: nn.Module) -> None:
         super().__init__()
         self.spec, self.body = spec, body
-        self.coder: Coder = CellCoder(spec)
+        self.coder: Coder = AnchorCoder(spec) if spec.arch == "retinanet" else CellCoder(spec)
         self.register_buffer("mean", torch.tensor(spec.input.mean), persistent=False)
         self.register_buffer("gain", 1 / torch.tensor(spec.input.std), persistent=False)
 
