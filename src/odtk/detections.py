@@ -1,5 +1,6 @@
 """The plain data types that cross package borders. A box is always (cx, cy, w, h, theta) in pixels and radians."""
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -37,6 +38,8 @@ class Detections:
     labels: np.ndarray  # (N,) indices into `names`
     names: tuple[str, ...] = ()
     heading: bool = False  # theta spans 360 degrees, and the front is the direction of w
+    # The image, for pictures. An array is held weakly, so that keeping results does not keep every frame.
+    source: Path | weakref.ref[np.ndarray] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         shapes = self.boxes.shape, self.scores.shape, self.labels.shape
@@ -51,6 +54,9 @@ class Detections:
         """Select by index, slice or mask, as in `found[found.scores > 0.5]`."""
         rows = np.atleast_1d(np.arange(len(self))[rows])
         return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"source": self.source if isinstance(self.source, Path) else None}
 
 
 @dataclass(frozen=True, eq=False)

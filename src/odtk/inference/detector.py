@@ -1,36 +1,229 @@
-"""A trained model, ready to call on images."""
+"""A trained model, ready to call on images of any size."""
 
+import math
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Self
+from functools import partial
+from pathlib import Path
+from typing import NoReturn, Self
 
 import numpy as np
+from msgspec import structs
 
 from odtk.detections import Detections
+from odtk.errors import OdtkError
 from odtk.files import PathLike
-from odtk.images import read_image
-from odtk.inference.runtime import Runtime
-from odtk.pixels import check_pixels, rescale, with_all_bands
+from odtk.inference.ahead import ahead
+from odtk.inference.frames import Frame, batched, padded
+from odtk.inference.runtime import CapacityReached, Runtime, load_runtime
+from odtk.inference.sources import Image, Read, UnreadableImage, opened, size_of, windows_of
+from odtk.inference.tiles import Window, scan
+from odtk.pixels import check_pixels, rescale
 from odtk.spec import SCORE_THRESHOLD
+
+TILE = 2048  # for a runtime that takes any size: the side of a tile, and of the largest square that is one pass
+_SMALLEST_PIECE = 32
+_MOST_AHEAD = 1 << 25  # an image with more pixels is not decoded before its turn
+_LEAST_WEIGHT = 1 << 16
 
 
 class Detector:
-    def __init__(self, runtime: Runtime, score_threshold: float = SCORE_THRESHOLD) -> None:
-        self.runtime, self.spec, self.score_threshold = runtime, runtime.spec, score_threshold
+    """Finds objects in an image file or an RGB array, in tiles if it is too large for one pass.
+
+    `resize` scales each image to that short side, and `max_size` limits the long one. Without them, images are
+    scaled as they were in training. `batch` is the most images or tiles in one pass.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        score_threshold: float = SCORE_THRESHOLD,
+        *,
+        resize: int | None = None,
+        max_size: int | None = None,
+        batch: int | None = None,
+    ) -> None:
+        if not 0 <= score_threshold <= 1:
+            raise OdtkError(f"--score-threshold {score_threshold}: must be from 0 to 1")
+        for flag, value in (("--resize", resize), ("--max-size", max_size), ("--batch", batch)):
+            if value is not None and value < 1:
+                raise OdtkError(f"{flag} {value}: must be at least 1")
+        given = runtime.spec.input
+        scaling = structs.replace(given, resize=resize or given.resize, max_size=max_size or given.max_size)
+        self.spec = structs.replace(runtime.spec, input=scaling)
+        self.runtime, self.score_threshold, self.batch = runtime, score_threshold, batch
+        self.on_tile: Callable[[float], None] | None = None  # told what share of a large image is done
+        self._names = self.spec.names
 
     @classmethod
-    def load(cls, model: PathLike) -> Self:
-        from odtk.inference.torch_runtime import TorchRuntime
-        from odtk.models.checkpoint import load_checkpoint
+    def load(
+        cls,
+        model: PathLike,
+        *,
+        device: str | None = None,
+        full_precision: bool = False,
+        score_threshold: float = SCORE_THRESHOLD,
+        resize: int | None = None,
+        max_size: int | None = None,
+        batch: int | None = None,
+    ) -> Self:
+        """Open a checkpoint, an .onnx file, a TensorRT .plan or .engine, or the URL of a model on a Triton server."""
+        runtime = load_runtime(model, device, full_precision)
+        return cls(runtime, score_threshold, resize=resize, max_size=max_size, batch=batch)
 
-        return cls(TorchRuntime(load_checkpoint(model)))
+    def __call__(self, image: Image) -> Detections:
+        """The objects in one image, best first, in its own pixels."""
+        size = size_of(image)
+        scale = self.spec.input.scale_for(*size)
+        if not self._fits(size, scale):
+            return self._large(image, size, scale)
+        if isinstance(image, np.ndarray):
+            frame = self._frame(check_pixels(image, self.spec.input, "the array"), scale)
+        else:
+            with opened(image, self.spec.input) as read:
+                frame = self._frame(read(0, 0, *size), scale)
+        frame.source = _source(image)
+        self._run([frame])
+        return self._result(frame)
 
-    def __call__(self, image: PathLike | np.ndarray) -> Detections:
-        spec = self.spec.input
-        pixels = check_pixels(image if isinstance(image, np.ndarray) else read_image(image), spec, "image")
-        scale = spec.scale_for(pixels.shape[1], pixels.shape[0])
-        pixels = with_all_bands(rescale(pixels, scale), spec)
-        height, width = pixels.shape[:2]
-        canvas = np.full((1, spec.padded(height), spec.padded(width), spec.bands), spec.fill)
-        canvas[0, :height, :width] = pixels
-        (found,) = self.runtime(canvas, self.score_threshold)
-        return replace(found, boxes=found.boxes / (scale, scale, scale, scale, 1))
+    def stream(
+        self, images: Iterable[Image], on_error: Callable[[OdtkError], None] | None = None
+    ) -> Iterator[Detections]:
+        """The objects in each image, lazily and in order. Images are decoded ahead, in threads, and run in batches.
+
+        An unreadable image raises at its turn. Given `on_error`, that is called instead, and the result is empty.
+        """
+        for frame in self._finished(map(self._job, images)):
+            try:
+                found = self._result(frame) if frame.instead is None else frame.instead()
+            except UnreadableImage as error:
+                if on_error is None:
+                    raise
+                on_error(error)
+                found = self._result(Frame())
+            yield found
+
+    @property
+    def _budget(self) -> int:
+        """How many pixels may wait to be decoded, and how many for their batch."""
+        return max(4 * self.runtime.batch_pixels, 1 << 23, (self.batch or 0) << 20)
+
+    def _finished(self, jobs: Iterable[tuple[Callable[[], Frame], int]]) -> Iterator[Frame]:
+        def batch_for(pixels: int) -> int:
+            return self.batch or self.runtime.batch_pixels // pixels
+
+        return batched(ahead(jobs, self._budget), self._run, batch_for, self._budget)
+
+    def _weight(self, pixels: float) -> int:
+        """What a job counts for against the budget. Two always fit, so that decoding overlaps with the network."""
+        return min(max(int(pixels), math.prod(self.runtime.fixed_size or [_LEAST_WEIGHT])), self._budget // 2)
+
+    def _job(self, image: Image) -> tuple[Callable[[], Frame], int]:
+        """What a thread can do for an image ahead of its turn."""
+        try:
+            size = size_of(image)
+        except UnreadableImage as error:
+            return partial(Frame, instead=partial(_raise, error)), _LEAST_WEIGHT
+        scale, count, source = self.spec.input.scale_for(*size), math.prod(size), _source(image)
+        if count > _MOST_AHEAD and not self._fits(size, scale):
+            return partial(Frame, instead=partial(self._large, image, size, scale)), self._budget + 1
+        image = image.copy() if isinstance(image, np.ndarray) else image  # a camera's loop may reuse its buffer
+
+        def prepare() -> Frame:
+            try:
+                with opened(image, self.spec.input) as read:
+                    pixels = read(0, 0, *size)
+            except UnreadableImage as error:
+                return Frame(instead=partial(_raise, error))
+            if pixels is None or self._fits(size, scale):
+                return replace(self._frame(pixels, scale), source=source)
+            return Frame(instead=lambda: replace(self._large(pixels, size, scale), source=source))
+
+        return prepare, self._weight(count * max(scale, 1) ** 2)
+
+    def _fits(self, size: tuple[int, int], scale: float) -> bool:
+        width, height = round(size[0] * scale), round(size[1] * scale)
+        if fixed := self.runtime.fixed_size:
+            return height <= fixed[0] and width <= fixed[1]
+        return width * height <= TILE * TILE
+
+    def _frame(self, pixels: np.ndarray | None, scale: float, window: Window | None = None) -> Frame:
+        if pixels is None:
+            return Frame()
+        pixels = rescale(pixels, scale)
+        if window is not None:
+            pixels = pixels[: window.height, : window.width]
+        return Frame(padded(pixels, self.spec.input, self.runtime.fixed_size), pixels.shape[:2], scale)
+
+    def _run(self, frames: list[Frame]) -> None:
+        """Run frames of one size, and let go of their pixels."""
+        canvases = [each.canvas for each in frames if each.canvas is not None]
+        if not canvases:
+            return
+        try:
+            results = self.runtime(np.stack(canvases) if canvases[1:] else canvases[0][None], self.score_threshold)
+        except CapacityReached:
+            if len(frames) > 1:
+                for frame in frames:
+                    self._run([frame])
+                return
+            results = [self._in_pieces(canvases[0], frames[0].size)]
+        for frame, found in zip(frames, results, strict=True):
+            frame.canvas, frame.found = None, found
+
+    def _result(self, frame: Frame) -> Detections:
+        found = frame.found
+        if found is None:
+            found = Detections(np.empty((0, 5)), np.empty(0, np.float32), np.empty(0, np.int64))
+        boxes = found.boxes.astype(np.float64)
+        if frame.scale != 1:
+            boxes[:, :4] /= frame.scale
+        return Detections(boxes, found.scores, found.labels, self._names, self.spec.heading, frame.source)
+
+    def _large(self, image: Image, size: tuple[int, int], scale: float) -> Detections:
+        scaled = max(round(size[1] * scale), 1), max(round(size[0] * scale), 1)
+        with opened(image, self.spec.input) as read:
+            look = partial(self._look, read, scale, self.on_tile)
+            found = scan(look, scaled, self.runtime.fixed_size or (TILE, TILE), self.spec)
+        return self._result(Frame(scale=scale, found=found, source=_source(image)))
+
+    def _in_pieces(self, canvas: np.ndarray, size: tuple[int, int]) -> Detections:
+        """Scan a frame that overflowed its runtime in smaller tiles, each of which may be split again."""
+        if max(size) <= _SMALLEST_PIECE:
+            raise OdtkError(
+                f"{size[1]} x {size[0]} pixels hold more objects than the exported model has room for; "
+                "raise --score-threshold, or export it with room for more"
+            )
+        side = max(size) * 2 // 3
+        look = partial(self._look, windows_of(canvas), 1.0, None)
+        return scan(look, size, (side, side), self.spec)
+
+    def _look(
+        self, read: Read, scale: float, on_tile: Callable[[float], None] | None, windows: Sequence[Window]
+    ) -> Iterator[Detections]:
+        """The objects in windows of a scaled image, in its pixels."""
+        origins = [(int(each.left / scale), int(each.top / scale)) for each in windows]
+
+        def prepare(window: Window, origin: tuple[int, int]) -> Frame:
+            pixels = read(*origin, math.ceil(window.width / scale), math.ceil(window.height / scale))
+            return self._frame(pixels, scale, window)
+
+        jobs = (
+            (partial(prepare, window, origin), self._weight(window.width * window.height / min(scale, 1) ** 2))
+            for window, origin in zip(windows, origins, strict=True)
+        )
+        for done, (frame, origin) in enumerate(zip(self._finished(jobs), origins, strict=True), 1):
+            found = self._result(Frame(found=frame.found))
+            found.boxes[:, :2] += (origin[0] * scale, origin[1] * scale)
+            if on_tile is not None and len(windows) > 1:
+                on_tile(done / len(windows))
+            yield found
+
+
+def _source(image: Image) -> Path | weakref.ref[np.ndarray]:
+    return weakref.ref(image) if isinstance(image, np.ndarray) else Path(image)
+
+
+def _raise(error: OdtkError) -> NoReturn:
+    raise error

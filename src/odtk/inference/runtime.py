@@ -1,19 +1,62 @@
 """What a `Detector` needs of PyTorch, ONNX Runtime, TensorRT or a server."""
 
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from odtk.detections import Detections
+from odtk.errors import OdtkError
+from odtk.files import PathLike
 from odtk.spec import ModelSpec
+
+
+class CapacityReached(OdtkError):
+    """An image holds more objects than an exported graph has room for. The `Detector` then runs it in pieces."""
 
 
 class Runtime(Protocol):
     spec: ModelSpec
-    fixed_size: (
-        tuple[int, int] | None
-    )  # the only height and width it takes; None for any multiple of spec.input.multiple
+    # The only height and width it takes; None for any multiple of spec.input.multiple.
+    fixed_size: tuple[int, int] | None
     batch_pixels: int  # how many pixels a call should hold, over all its images, to run fastest
 
     def __call__(self, pixels: np.ndarray, score_threshold: float) -> list[Detections]:
         """Scaled and padded images (B, H, W, C) to the objects in each, after NMS, best first, in those pixels."""
+
+
+def runtime_kind(model: PathLike) -> str:
+    """Which runtime takes this file or URL: torch, onnx, tensorrt or triton."""
+    if str(model).lower().startswith(("http://", "https://", "grpc://")):
+        return "triton"
+    return {".onnx": "onnx", ".plan": "tensorrt", ".engine": "tensorrt"}.get(Path(model).suffix.lower(), "torch")
+
+
+def load_runtime(model: PathLike, device: str | None = None, full_precision: bool = False) -> Runtime:
+    """Open a model, importing only the library that runs it."""
+    kind = runtime_kind(model)
+    if kind != "triton" and not Path(model).is_file():
+        raise OdtkError(f"{model}: no such model file")
+    if kind == "torch":
+        from odtk.inference.torch_runtime import TorchRuntime
+        from odtk.models.checkpoint import load_checkpoint
+        from odtk.world import parse_device
+
+        return TorchRuntime(load_checkpoint(model), parse_device(device), full_precision)
+    if full_precision:
+        raise OdtkError(f"--full-precision: {model} keeps the precision it was exported in; give this to odtk export")
+    if kind == "onnx":
+        from odtk.inference.onnx_runtime import OnnxRuntime
+
+        return OnnxRuntime(model, device)
+    if kind == "tensorrt":
+        if device not in (None, "cuda", "cuda:0"):
+            raise OdtkError(f"--device {device}: {model} runs on the first GPU; choose it with CUDA_VISIBLE_DEVICES")
+        from odtk.inference.tensorrt_runtime import TensorRTRuntime
+
+        return TensorRTRuntime(model)
+    if device is not None:
+        raise OdtkError(f"--device {device}: the server at {model} chooses its own")
+    from odtk.inference.triton_runtime import TritonRuntime
+
+    return TritonRuntime(str(model))

@@ -1,0 +1,65 @@
+"""An image whose size is known, and whose pixels are read only when, and where, they are needed."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from odtk.errors import OdtkError
+from odtk.files import PathLike
+from odtk.images import image_size, read_image
+from odtk.images.raster import Raster, reads_in_windows
+from odtk.pixels import check_pixels
+from odtk.spec import InputSpec
+
+Image = PathLike | np.ndarray
+Read = Callable[[int, int, int, int], np.ndarray | None]  # left, top, width, height -> pixels; None for all nodata
+
+
+class UnreadableImage(OdtkError):
+    """A fault of one image, which need not stop work on others."""
+
+
+@contextmanager
+def _blaming_the_image() -> Iterator[None]:
+    try:
+        yield
+    except OdtkError as error:
+        raise UnreadableImage(str(error)) from error
+
+
+def size_of(image: Image) -> tuple[int, int]:
+    """Width and height."""
+    if isinstance(image, np.ndarray):
+        if image.ndim not in (2, 3) or not image.size:
+            raise UnreadableImage(f"the array: expected pixels of shape (height, width, bands), not {image.shape}")
+        return image.shape[1], image.shape[0]
+    if not isinstance(image, str) and not hasattr(image, "__fspath__"):
+        raise OdtkError(f"an image must be a path or a NumPy array, not {type(image).__name__}")
+    with _blaming_the_image():
+        return image_size(image)
+
+
+@contextmanager
+def opened(image: Image, spec: InputSpec) -> Iterator[Read]:
+    """Read windows of an image, checked against the model. A TIFF stays on the disk; anything else is decoded whole."""
+    name = "the array" if isinstance(image, np.ndarray) else image
+    with ExitStack() as stack:
+        with _blaming_the_image():
+            if isinstance(image, np.ndarray):
+                unchecked = windows_of(image)
+            elif reads_in_windows(image):
+                unchecked = stack.enter_context(Raster(image, spec.bands)).read
+            else:
+                unchecked = windows_of(read_image(image))
+
+        def read(left: int, top: int, width: int, height: int) -> np.ndarray | None:
+            with _blaming_the_image():
+                pixels = unchecked(left, top, width, height)
+                return None if pixels is None else check_pixels(pixels, spec, name)
+
+        yield read
+
+
+def windows_of(pixels: np.ndarray) -> Read:
+    return lambda left, top, width, height: pixels[top : top + height, left : left + width]
