@@ -1,0 +1,65 @@
+"""The parts of a network that PyTorch defines, each as an ONNX graph with a dynamic batch."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from odtk.deploy.builder import OPSET
+from odtk.errors import OdtkError
+from odtk.models.network import Network
+
+
+class Parts(NamedTuple):
+    body: onnx.ModelProto  # normalised images (B, C, H, W) to maps
+    flatten: onnx.GraphProto  # maps to logits (B, places, classes) and values (B, places, D)
+    decode: onnx.GraphProto  # values (N, D) and priors (N, P) to boxes (N, 5)
+    priors: np.ndarray  # (places, P)
+    values: int  # D
+
+
+class _Function(nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self.function(*inputs)
+
+
+def _trace(module: nn.Module, inputs: Sequence[Tensor]) -> onnx.ModelProto:
+    names, file = [f"input{index}" for index in range(len(inputs))], io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # about sizes that become constants, as they should
+        # The tracing exporter takes a tenth of the time of the torch.export one, and needs no further package.
+        torch.onnx.export(
+            module.eval(),
+            tuple(inputs),
+            file,  # type: ignore[arg-type]
+            input_names=names,
+            dynamic_axes={name: {0: "batch"} for name in names},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return onnx.load_from_string(file.getvalue())
+
+
+@torch.no_grad()
+def trace(network: Network, size: tuple[int, int]) -> Parts:
+    maps: list[Tensor] = []
+    images = torch.zeros(1, network.spec.input.bands, *size).contiguous(memory_format=torch.channels_last)
+    with network.body.register_forward_hook(lambda _module, _inputs, outputs: maps.extend(outputs)):
+        try:
+            body = _trace(network.body, [images])
+        except RuntimeError as error:
+            reason = str(error).splitlines()[0]
+            raise OdtkError(f"{', '.join(network.spec.backbones)} cannot be exported: {reason}") from error
+    maps = [each.clone() for each in maps]
+    outputs = network.coder.flatten(maps)
+    flatten = _trace(_Function(lambda *maps: network.coder.flatten(maps)[:2]), maps)
+    decode = _trace(_Function(network.coder.decode), [outputs.values[0, :2], outputs.priors[:2]])
+    return Parts(body, flatten.graph, decode.graph, outputs.priors.numpy(), outputs.values.shape[2])

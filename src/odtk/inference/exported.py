@@ -1,0 +1,86 @@
+"""What an exported model says about itself and what it answers, whichever runtime runs it."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from odtk.detections import Detections
+from odtk.errors import OdtkError
+from odtk.inference.runtime import CapacityReached
+from odtk.spec import ModelSpec
+
+VERSION = 1
+METADATA_KEY = "odtk"
+INPUT = "pixels"
+# Each output's type, and its shape after the batch. None stands for the capacity.
+OUTPUTS: dict[str, tuple[str, tuple[int | None, ...]]] = {
+    "boxes": ("float32", (None, 5)),
+    "scores": ("float32", (None,)),
+    "labels": ("int32", (None,)),
+    "count": ("int32", (1,)),
+    "overflow": ("int32", (1,)),
+}
+
+Precision = Literal["fp32", "fp16", "int8"]
+
+
+class ExportInfo(msgspec.Struct, frozen=True):
+    """Stored as JSON in an ONNX file's metadata, after an engine's plan, and in a Triton model's parameters."""
+
+    spec: ModelSpec
+    size: tuple[int, int]  # the input's height and width
+    dtype: str  # the input's type
+    precision: Precision
+    score_threshold: float
+    capacity: int  # boxes an image
+    planar: bool = False  # the input is (B, C, H, W), for DeepStream
+    version: int = VERSION
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        bands = self.spec.input.bands
+        return (bands, *self.size) if self.planar else (*self.size, bands)
+
+    def output_shape(self, name: str) -> tuple[int, ...]:
+        return tuple(side or self.capacity for side in OUTPUTS[name][1])
+
+    def as_input(self, pixels: np.ndarray) -> np.ndarray:
+        """Images (B, H, W, C) in the graph's layout and type."""
+        return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2) if self.planar else pixels, self.dtype)
+
+    def detections(self, outputs: Mapping[str, np.ndarray], score_threshold: float) -> list[Detections]:
+        """A batch of the graph's outputs as one result an image. Filtering after greedy NMS equals filtering before."""
+        if score_threshold < self.score_threshold:
+            raise OdtkError(
+                f"this model was exported to find scores over {self.score_threshold:g}; "
+                f"export it again with --score-threshold {score_threshold:g}"
+            )
+        found = []
+        for boxes, scores, labels, count, overflow in zip(*(outputs[name] for name in OUTPUTS), strict=True):
+            wanted = int(np.count_nonzero(scores[: count[0]] > score_threshold))
+            if overflow[0] and not wanted < count[0] == self.capacity:
+                raise CapacityReached(f"an image holds more than this export's {self.capacity} objects")
+            columns = boxes[:wanted].copy(), scores[:wanted].copy(), labels[:wanted].astype(np.int64)
+            found.append(Detections(*columns, names=self.spec.names, heading=self.spec.heading))
+        return found
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def decode_info(text: str | bytes | None, name: object) -> ExportInfo:
+    if not text:
+        raise OdtkError(f"{name}: was not written by `odtk export`, or has lost its metadata")
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).version
+        if version <= VERSION:
+            return msgspec.json.decode(text, type=ExportInfo)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise OdtkError(f"{name}: has damaged metadata: {error}") from error
+    raise OdtkError(f"{name}: has export format {version}; upgrade odtk, which reads {VERSION}")
