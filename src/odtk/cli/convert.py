@@ -1,3 +1,5 @@
+"""`odtk convert`."""
+
 from pathlib import Path
 
 from odtk.cli.options import BoxForm, RotatedBbox

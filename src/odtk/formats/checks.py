@@ -8,7 +8,7 @@ from odtk.errors import OdtkError
 MAX_COORDINATE = 1e8
 
 
-def where(labels: LabelSet, row: int) -> str:
+def where(labels: LabelSet, row: int | np.integer) -> str:
     """The file, and the line or entry in it, that an object came from."""
     if labels.origins is None:
         return f"{labels.source}: object {row + 1}"

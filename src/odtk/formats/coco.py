@@ -1,6 +1,6 @@
-"""COCO JSON, as labels and as results: plain boxes, five-number boxes, polygons and run-length masks."""
+"""Reading COCO JSON, as labels and as results: plain boxes, five-number boxes, polygons and run-length masks."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
@@ -10,17 +10,20 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from odtk import geometry
 from odtk.detections import Category, ImageInfo, LabelSet
 from odtk.errors import OdtkError
 from odtk.formats import outlines
 from odtk.formats.box_forms import DETECTRON2, ODTK
-from odtk.formats.checks import where
+from odtk.formats.checks import place_of, where
 from odtk.formats.evidence import FiveNumbers, settle
 from odtk.formats.source import Source
 from odtk.formats.text import decode_json, read_bytes
 
 Flag = bool | int | None
+
+_CHUNK = 4096  # annotations held as objects at a time, which bounds memory and suits the processor's cache
+_MODES = {0: 1, "XYXY_ABS": 1, 4: 2, "XYWHA_ABS": 2}  # Detectron2's `bbox_mode`
+_TWO_CORNERS, _DETECTRON2 = 1, 2
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -44,18 +47,17 @@ class _Attributes(msgspec.Struct, gc=False):
     difficult: Flag = None
 
 
-class Annotation(msgspec.Struct, gc=False):
+class _Annotation(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int
     bbox: tuple[float, ...] | None = None
-    segmentation: msgspec.Raw = msgspec.Raw(b"null")  # parsed only where it is needed
     score: float | None = None
     iscrowd: Flag = None
     ignore: Flag = None
     difficult: Flag = None
     bbox_mode: int | str | None = None
     attributes: _Attributes | list[Any] | None = None
-    quad: tuple[float, float, float, float, float, float, float, float] | None = None
+    quad: tuple[float, ...] | None = None
 
 
 class _Mark(msgspec.Struct):
@@ -67,7 +69,7 @@ class _Mark(msgspec.Struct):
 class _File(msgspec.Struct):
     images: list[_Image] | None = None
     categories: list[_Category] | None = None
-    annotations: list[Annotation] | None = None
+    annotations: list[msgspec.Raw] | None = None
     odtk: _Mark | None = None
 
 
@@ -76,50 +78,45 @@ class _Mask(msgspec.Struct):
     counts: str | list[int]
 
 
+class _Outlined(msgspec.Struct):
+    segmentation: _Mask | list[float | list[float | list[float]]] | None = None
+
+
 def read(source: Source, path: Path) -> LabelSet:
     """Read labels, or results, whose missing tables are taken from `source.truth`."""
-    data, truth = read_bytes(path), source.truth
-    bare = data[:256].lstrip().startswith(b"[")
-    file = _File(annotations=decode_json(data, list[Annotation], path)) if bare else decode_json(data, _File, path)
+    file, truth = decode_json(read_bytes(path), _File | list[msgspec.Raw], path), source.truth
+    place = f"{path}: annotations[{{}}]"
+    if isinstance(file, list):
+        file, place = _File(annotations=file), f"{path}: [{{}}]"
     if file.images is None and truth is None:
         raise OdtkError(f"{path}: there is no `images` list; a list of detections goes with its label file")
-    entries = file.annotations or []
-    count = len(entries)
-    category_ids = _column(entries, "category_id")
     images = truth.images if truth is not None and not file.images else _images(file.images or [], path)
-    if file.categories:
-        categories: Sequence[Category] = [
-            Category(each.id, str(each.id if each.name in (None, "") else each.name)) for each in file.categories
-        ]
-    else:
-        seen = [Category(each, str(each)) for each in sorted(set(category_ids))]
-        categories = seen if truth is None else truth.categories
+    entries = file.annotations or []
+    image_ids: dict[int | str, int] = {}
+    category_ids: dict[int, int] = {}
+    chunks = [_columns(chunk, image_ids, category_ids) for chunk in _chunks(entries, place)]
+    columns = {key: np.concatenate([each.pop(key) for each in chunks]) for key in list(chunks[0])}
+    categories: Sequence[Category] = [
+        Category(each.id, str(each.id if each.name in (None, "") else each.name)) for each in file.categories or ()
+    ]
+    if not categories:
+        categories = [Category(each, str(each)) for each in sorted(category_ids)] if truth is None else truth.categories
+    scored = truth is not None or (entries and not np.isnan(columns["score"]).any())
     labels = LabelSet(
         images,
         categories,
-        image_index=np.empty(count, np.int64),
-        labels=np.empty(count, np.int64),
-        boxes=np.zeros((count, 5)),
-        crowd=_flags(entries, "iscrowd"),
-        ignore=_flags(entries, "ignore") | _flags(entries, "difficult"),
+        image_index=_indices(list(image_ids), columns["image"], images, "image", place),
+        labels=_indices(list(category_ids), columns["category"], categories, "category", place),
+        boxes=columns["bbox"],
+        crowd=columns["crowd"],
+        ignore=columns["ignore"],
+        scores=columns["score"] if scored else None,
         heading=bool(file.odtk and file.odtk.heading),
         source=path,
-        origins=np.stack([np.zeros(count, np.int32), np.arange(count, dtype=np.int32)], 1),
-        places=[f"{path}: {'' if bare else 'annotations'}[{{}}]"],
+        origins=np.stack([np.zeros(len(entries), np.int32), np.arange(len(entries), dtype=np.int32)], 1),
+        places=[place],
     )
-    labels.image_index[:] = _indices(labels, _column(entries, "image_id"), images, "image")
-    labels.labels[:] = _indices(labels, category_ids, categories, "category")
-    if truth is not None or (entries and all(each.score is not None for each in entries)):
-        labels = replace(labels, scores=np.array(_column(entries, "score"), np.float64))
-    return _with_boxes(labels, entries, source, ours=file.odtk is not None)
-
-
-def _column(entries: list[Annotation], name: str) -> list[Any]:
-    return list(map(attrgetter(name), entries))
-
-
-def _flags(entries: list[Annotation], name: str) -> np.ndarray:
-    return np.fromiter(map(attrgetter(name), entries), bool, len(entries))
+    return _with_boxes(labels, columns, entries, source, ours=file.odtk is not None)
 
 
 def _images(entries: list[_Image], path: Path) -> list[ImageInfo]:
@@ -134,73 +131,113 @@ def _images(entries: list[_Image], path: Path) -> list[ImageInfo]:
     return images
 
 
-def _indices(labels: LabelSet, ids: list[Any], table: Sequence[ImageInfo | Category], kind: str) -> np.ndarray:
-    """Where each id stands in its table. An id written once as 7 and once as "7" is the same id."""
+def _chunks(entries: list[msgspec.Raw], place: str) -> Iterator[list[_Annotation]]:
+    for start in range(0, len(entries) or 1, _CHUNK):
+        chunk = entries[start : start + _CHUNK]
+        try:
+            yield decode_json(b"[%b]" % b",".join(chunk), list[_Annotation], place)
+        except OdtkError:  # once more one by one, to name the entry
+            yield [decode_json(each, _Annotation, place_of(place, row)) for row, each in enumerate(chunk, start)]
+
+
+def _columns(chunk: list[_Annotation], images: dict[Any, int], categories: dict[Any, int]) -> dict[str, np.ndarray]:
+    """One array a field. Ids become their places in `images` and `categories`, which grow as new ones are met."""
+
+    def column(name: str, kind: type) -> np.ndarray:
+        return np.fromiter(map(attrgetter(name), chunk), kind, len(chunk))
+
+    bboxes = [each.bbox or () for each in chunk]
+    lengths = np.fromiter(map(len, bboxes), np.int32, len(chunk))
+    if (lengths != 5).any():
+        bboxes = [(*each, 0, 0, 0, 0, 0)[:5] for each in bboxes]
+    columns = {
+        "image": np.array([images.setdefault(each.image_id, len(images)) for each in chunk], np.int32),
+        "category": np.array([categories.setdefault(each.category_id, len(categories)) for each in chunk], np.int32),
+        "bbox": np.fromiter(chain.from_iterable(bboxes), np.float64, 5 * len(chunk)).reshape(-1, 5),
+        "length": lengths,
+        "score": np.array([np.nan if each.score is None else each.score for each in chunk], np.float64),
+        "crowd": column("iscrowd", bool),
+        "ignore": column("ignore", bool) | column("difficult", bool),
+        "quad": column("quad", bool),
+        "mode": np.zeros(len(chunk), np.int8),
+    }
+    for row, each in enumerate(chunk):
+        if each.bbox_mode is not None:
+            columns["mode"][row] = _MODES.get(each.bbox_mode, 0)
+        if each.attributes is not None and isinstance(each.attributes, _Attributes):
+            columns["ignore"][row] |= bool(each.attributes.difficult)
+            if each.attributes.rotation and lengths[row] == 4:
+                columns["bbox"][row, 4] = np.radians(each.attributes.rotation)
+    return columns
+
+
+def _indices(
+    ids: list[Any], used: np.ndarray, table: Sequence[ImageInfo | Category], kind: str, place: str
+) -> np.ndarray:
+    """Where each of `ids[used]` stands in its table. An id written once as 7 and once as "7" is the same id."""
     index: dict[int | str, int] = {}
     for number, entry in enumerate(table):
         if (first := index.setdefault(entry.id, number)) != number:
-            raise OdtkError(f"{labels.source}: {kind} entries {first} and {number} have the same id, {entry.id!r}")
-    try:
-        return _indices_of(index, ids)
-    except KeyError:
+            file = place.rpartition(": ")[0]
+            raise OdtkError(f"{file}: {kind} entries {first} and {number} have the same id, {entry.id!r}")
+    found = np.array([index.get(each, -1) for each in ids], np.int64)
+    if (found < 0).any():
         loose = {str(key).strip().lstrip("0"): number for key, number in index.items()}
-    for each in dict.fromkeys(ids):
-        if (found := index.get(each, loose.get(str(each).strip().lstrip("0")))) is None:
-            raise OdtkError(f"{where(labels, ids.index(each))}: unknown {kind}_id {each!r}")
-        index[each] = found
-    return _indices_of(index, ids)
+        for row in np.flatnonzero(found < 0):
+            found[row] = loose.get(str(ids[row]).strip().lstrip("0"), -1)
+            if found[row] < 0:
+                raise OdtkError(f"{place_of(place, int(np.argmax(used == row)))}: unknown {kind}_id {ids[row]!r}")
+    return found[used]
 
 
-def _indices_of(index: Mapping[Any, int], ids: list[Any]) -> np.ndarray:
-    return np.fromiter(map(index.__getitem__, ids), np.int64, len(ids))
+def _with_boxes(
+    labels: LabelSet, columns: dict[str, np.ndarray], entries: list[msgspec.Raw], source: Source, ours: bool
+) -> LabelSet:
+    """Turn the numbers in `labels.boxes`, which are still as written, into boxes."""
 
+    def outline(row: int | np.integer) -> np.ndarray:
+        return _outline(entries[row], where(labels, row))
 
-def _with_boxes(labels: LabelSet, entries: list[Annotation], source: Source, ours: bool) -> LabelSet:
-    bboxes = [each.bbox or () for each in entries]
-    lengths = np.fromiter(map(len, bboxes), np.int64, len(bboxes))
-    if len(odd := np.flatnonzero(~np.isin(lengths, (0, 4, 5, 8)))):
-        raise OdtkError(f"{where(labels, odd[0])}: bbox has {lengths[odd[0]]} numbers; expected 4, 5 or 8")
-    flat, starts = np.fromiter(chain.from_iterable(bboxes), np.float64, lengths.sum()), lengths.cumsum() - lengths
-    boxes = labels.boxes
-    for length in (4, 5):
-        rows = np.flatnonzero(lengths == length)
-        for column in range(length):
-            boxes[rows, column] = flat[starts[rows] + column]
+    def hint(row: int) -> np.ndarray:
+        try:
+            return outline(five[row])
+        except OdtkError:  # it is only evidence, so a damaged one is no reason to stop
+            return np.empty((0, 2))
+
+    def corners(row: int | np.integer, key: str) -> np.ndarray:
+        values = getattr(decode_json(entries[row], _Annotation, where(labels, row)), key)
+        if len(values) != 8:
+            raise OdtkError(f"{where(labels, row)}: {key} has {len(values)} numbers; expected 4, 5 or 8")
+        return np.reshape(values, (4, 2))
+
+    boxes, lengths = labels.boxes, columns["length"]
+    shapes = {row: corners(row, "bbox") for row in np.flatnonzero(~np.isin(lengths, (0, 4, 5)))}
     four, five = lengths == 4, np.flatnonzero(lengths == 5)
-    modes = set(map(attrgetter("bbox_mode"), entries))
-    if modes & {0, "XYXY_ABS"}:  # Detectron2's two-corner boxes
-        two_corners = four & [each.bbox_mode in (0, "XYXY_ABS") for each in entries]
-        boxes[two_corners, 2:4] -= boxes[two_corners, :2]
+    two_corners = four & (columns["mode"] == _TWO_CORNERS)
+    boxes[two_corners, 2:4] -= boxes[two_corners, :2]
     boxes[four] = ODTK.to_boxes(boxes[four])
-    for row, extra in enumerate(map(attrgetter("attributes"), entries)):
-        if extra is not None and isinstance(extra, _Attributes):
-            labels.ignore[row] |= bool(extra.difficult)
-            if extra.rotation and four[row]:
-                boxes[row, 4], four[row] = np.radians(extra.rotation), False
-    if len(five):
-        numbers = FiveNumbers(boxes[five], labels.image_index[five], lambda row: _hint(labels, entries, five[row]))
-        if source.box_form is None and modes & {4, "XYWHA_ABS"}:
-            source = replace(source, box_form=DETECTRON2)
-        boxes[five] = settle(numbers, labels, source, ours).to_boxes(numbers.numbers)
+    if source.box_form is None and (columns["mode"] == _DETECTRON2).any():
+        source = replace(source, box_form=DETECTRON2)
+    numbers = FiveNumbers(boxes[five], labels.image_index[five], hint)
+    boxes[five] = settle(numbers, labels, source, ours).to_boxes(numbers.numbers)
 
-    shapes = {row: np.reshape(bboxes[row], (4, 2)) for row in np.flatnonzero(lengths == 8)}
-    for row in np.flatnonzero((lengths == 0) | (four & source.rotated_bbox)):
-        if len(points := _outline(labels, entries, row)):
+    upright = four & (boxes[:, 4] == 0)
+    for row in np.flatnonzero((lengths == 0) | (upright & source.rotated_bbox)):
+        if len(points := outline(row)):
             shapes[row] = points
         elif not lengths[row]:
             raise OdtkError(f"{where(labels, row)}: there is neither a bbox nor a segmentation")
-    kept = [row for row, each in enumerate(entries) if each.quad] if ours else []
-    quads = np.full((len(boxes), 4, 2), np.nan) if shapes or kept else None
+    kept = np.flatnonzero(columns["quad"] & ours)
+    quads = np.full((len(boxes), 4, 2), np.nan) if shapes or len(kept) else None
     if quads is not None:
         boxes[list(shapes)], quads[list(shapes)] = outlines.fit_outlines(list(shapes.values()))
-        quads[kept] = np.reshape([entries[row].quad for row in kept], (-1, 4, 2))
-    return replace(labels, quads=quads, rotated=source.rotated_bbox or not len(boxes) or not four.all())
+        quads[kept] = np.reshape([corners(row, "quad") for row in kept], (-1, 4, 2))
+    return replace(labels, quads=quads, rotated=source.rotated_bbox or not len(boxes) or not upright.all())
 
 
-def _outline(labels: LabelSet, entries: list[Annotation], row: int) -> np.ndarray:
+def _outline(entry: msgspec.Raw, name: str) -> np.ndarray:
     """The points (K, 2) of an annotation's segmentation, with its parts joined."""
-    name = f"{where(labels, row)}: segmentation"
-    shape = decode_json(entries[row].segmentation, _Mask | list[float | list[float | list[float]]] | None, name)
+    shape = decode_json(entry, _Outlined, name).segmentation
     try:
         if isinstance(shape, _Mask):
             counts = outlines.unpack_counts(shape.counts) if isinstance(shape.counts, str) else shape.counts
@@ -209,55 +246,4 @@ def _outline(labels: LabelSet, entries: list[Annotation], row: int) -> np.ndarra
         return np.concatenate([np.empty((0, 2)), *(np.array(part, np.float64).reshape(-1, 2) for part in parts)])
     except (ValueError, OverflowError) as error:
         reason = error if isinstance(shape, _Mask) else "expected pairs of x and y"
-        raise OdtkError(f"{name}: {reason}") from None
-
-
-def _hint(labels: LabelSet, entries: list[Annotation], row: int) -> np.ndarray:
-    """An outline that serves only as evidence, so that a damaged one is no reason to stop."""
-    try:
-        return _outline(labels, entries, row)
-    except OdtkError:
-        return np.empty((0, 2))
-
-
-class _Written(msgspec.Struct, omit_defaults=True, gc=False):
-    id: int
-    image_id: int | str
-    category_id: int
-    bbox: list[float]
-    area: float
-    iscrowd: int
-    segmentation: tuple[list[float]]
-    ignore: int = 0
-    score: float | None = None
-    quad: list[float] | None = None
-
-
-def encode(labels: LabelSet) -> bytes:
-    """COCO with theta. With scores, this is also NVIDIA's results format."""
-    count = len(labels)
-    bboxes = np.c_[(labels.boxes[:, :2] - labels.boxes[:, 2:4] / 2).round(4), labels.boxes[:, 2:4].round(4)]
-    if labels.rotated:
-        bboxes = np.c_[bboxes, labels.boxes[:, 4].round(8)]
-    corners = geometry.to_corners(labels.boxes).reshape(-1, 8)
-    quads: list[list[float] | None] = [None] * count
-    if labels.quads is not None:
-        labelled = outlines.corners_of(labels.boxes, labels.quads).reshape(-1, 8)
-        for row in np.flatnonzero(np.abs(labelled - corners).max(1) > 0.002):
-            quads[row] = labelled[row].round(4).tolist()
-    entries = map(
-        _Written,
-        range(1, count + 1),
-        [labels.images[each].id for each in labels.image_index.tolist()],
-        [labels.categories[each].id for each in labels.labels.tolist()],
-        bboxes.tolist(),
-        (labels.boxes[:, 2] * labels.boxes[:, 3]).round(2).tolist(),
-        labels.crowd.astype(int).tolist(),
-        zip(corners.round(3).tolist()),
-        labels.ignore.astype(int).tolist(),
-        [None] * count if labels.scores is None else labels.scores.astype(np.float64).round(8).tolist(),
-        quads,
-    )
-    images = [each if each.width else {"id": each.id, "file_name": each.file_name} for each in labels.images]
-    tables = {"images": images, "categories": list(labels.categories), "annotations": list(entries)}
-    return msgspec.json.encode({"odtk": _Mark(bool(labels.heading)), "info": {}, **tables}) + b"\n"
+        raise OdtkError(f"{name}: segmentation: {reason}") from None

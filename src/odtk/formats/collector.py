@@ -15,7 +15,7 @@ from odtk.errors import OdtkError
 from odtk.formats.checks import place_of
 from odtk.formats.outlines import fit_outlines, fit_quads
 from odtk.formats.source import Source
-from odtk.images import find_images, image_size
+from odtk.images import image_size
 
 
 class Tag(NamedTuple):
@@ -144,7 +144,7 @@ class Collector:
         """The images under the names of their files, and with their sizes, where the folder is known."""
         folder = self.source.image_folder
         wanted = list(dict.fromkeys(name for image in self._images for name in image.names))
-        found = {} if folder is None else dict(zip(wanted, find_images(wanted, folder), strict=True))
+        found = dict(zip(wanted, self.source.find(wanted), strict=True))
         claims = Counter(image.names[-1] for image in self._images)
         images: list[ImageInfo] = []
         taken: dict[str, str] = {}
@@ -152,8 +152,7 @@ class Collector:
             name = names[-1] if claims[names[-1]] == 1 else names[0]  # copied files keep the first one's image name
             path: Path | None = next((found[each][0] for each in names if len(found.get(each, ())) == 1), None)
             if folder is not None and path is not None:
-                inside = path.parts[: len(folder.parts)] == folder.parts and ".." not in path.parts[len(folder.parts) :]
-                name = "/".join(path.parts[len(folder.parts) :]) if inside and path != folder else path.name
+                name = _relative(path, folder)
                 if not all(size):
                     with suppress(OdtkError):  # reported by whatever needs this image
                         size = image_size(path)
@@ -163,3 +162,9 @@ class Collector:
             taken[name] = place
             images.append(ImageInfo(len(images) + 1, name, *size))
         return images
+
+
+def _relative(path: Path, folder: Path) -> str:
+    """An image's name from the image folder, or its whole path if it lies elsewhere."""
+    depth = len(folder.parts)
+    return ("/".join(path.parts[depth:]) or path.name) if path.parts[:depth] == folder.parts else str(path)

@@ -6,7 +6,6 @@ ruled out when another wins clearly, box by box. ODTK's form stands unless it is
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.box_forms import FORMS, ODTK, BoxForm
 from odtk.formats.source import Source
-from odtk.images import find_images, read_image
+from odtk.images import read_image
 
 _SAMPLE = 240  # boxes put to each witness
 _MAX_IMAGES = 60
@@ -68,8 +67,8 @@ def settle(five: FiveNumbers, labels: LabelSet, source: Source, ours: bool) -> B
     if angles.max() > 4 * np.pi and (angles > 2 * np.pi + 0.01).sum() > 0.2 * len(turned):
         hear(f"angles up to {angles.max():.0f}", [form for form in left if form.unit == "degrees"])
     if source.truth is None:
-        if in_doubt() and (folder := source.image_folder) is not None:
-            scores = _pixel_scores(five, labels, turned if len(turned) >= 20 else usable, folder)
+        if in_doubt() and source.image_folder is not None:
+            scores = _pixel_scores(five, labels, turned if len(turned) >= 20 else usable, source)
             hear("the pixels", _survivors(left, scores, margin=0.02, share=0.72, certainty=3))
         if in_doubt():
             scores = _border_scores(five, labels, usable)
@@ -137,14 +136,14 @@ def _border_scores(five: FiveNumbers, labels: LabelSet, rows: np.ndarray) -> np.
     return -outside.clip(0).sum(2)[sizes.all(1)]
 
 
-def _pixel_scores(five: FiveNumbers, labels: LabelSet, rows: np.ndarray, folder: Path) -> np.ndarray:
+def _pixel_scores(five: FiveNumbers, labels: LabelSet, rows: np.ndarray, source: Source) -> np.ndarray:
     """How much edge each reading holds, and how well that edge runs along its sides."""
     images = _spread(np.unique(five.image_index[rows]), _MAX_IMAGES)
     np.random.default_rng(0).shuffle(images)  # so that stopping early leaves a fair sample
     rows = rows[np.isin(five.image_index[rows], images)]
     scores: list[np.ndarray] = []
     decoded = 0
-    for image, paths in zip(images, find_images([labels.images[i].file_name for i in images], folder), strict=True):
+    for image, paths in zip(images, source.find([labels.images[i].file_name for i in images]), strict=True):
         if decoded > _MAX_PIXELS or len(scores) >= _SAMPLE:
             break
         try:
@@ -167,7 +166,7 @@ def _patch_scores(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     disc = (4 - 4 * np.hypot(axis, axis[:, None])).clip(0, 1)
     for anchor in ("corner", "centre"):
         forms = np.array([form.anchor == anchor for form in FORMS])
-        gradients = _gradients(pixels, *boxes[forms][0, :2], side=1.2 * max(w, h))
+        gradients = _gradients(pixels, boxes[forms][0, :2], side=1.2 * max(w, h))
         strength = np.abs(gradients) + 1e-9
         weights = disc * strength**2
         long_side = np.exp(-1j * (boxes[forms, 4] + np.pi / 2 * (h > w)))
@@ -177,13 +176,13 @@ def _patch_scores(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return scores
 
 
-def _gradients(pixels: np.ndarray, x: float, y: float, side: float) -> np.ndarray:
+def _gradients(pixels: np.ndarray, centre: np.ndarray, side: float) -> np.ndarray:
     """The blurred square around a point, at a fixed size, as gx + i gy. Outside the image, the border is mirrored."""
     import cv2
 
     count = int(np.clip(side, 4, 4 * _PATCH))
     steps = ((np.arange(count) + 0.5) / count - 0.5) * side
-    rows, columns = _mirrored(y + steps, pixels.shape[0]), _mirrored(x + steps, pixels.shape[1])
+    rows, columns = _mirrored(centre[1] + steps, pixels.shape[0]), _mirrored(centre[0] + steps, pixels.shape[1])
     patch = np.nan_to_num(pixels[rows[:, None], columns].mean(2, dtype=np.float32), posinf=0, neginf=0)
     patch = cv2.resize(patch, (_PATCH, _PATCH), interpolation=cv2.INTER_AREA if count > _PATCH else cv2.INTER_LINEAR)
     down, right = np.gradient(cv2.GaussianBlur(patch, (0, 0), max(1.2, 0.7 * _PATCH / count)).astype(np.float64))

@@ -36,14 +36,20 @@ _MANY_FILES: dict[str, Callable[[Source, Sequence[Path]], LabelSet]] = {
 
 
 def read_labels(
-    path: PathLike, images: PathLike | None = None, *, box_form: str | None = None, rotated_bbox: bool = False
+    path: PathLike,
+    images: PathLike | None = None,
+    *,
+    box_form: str | None = None,
+    rotated_bbox: bool = False,
+    split: str | None = None,
 ) -> LabelSet:
     """Read a label file or folder in any known format.
 
     `images` is the image folder, which gives sizes, suffixes and evidence of what five-number boxes mean. `box_form`
-    states that meaning outright. `rotated_bbox` fits four-number labels to their outlines.
+    states that meaning outright. `rotated_bbox` fits four-number labels to their outlines. `split` picks "train",
+    "val" or "test" from a YOLO data set, which is otherwise read whole; other formats ignore it.
     """
-    return checked(parse(Source.of(path, images, box_form, rotated_bbox))[1])
+    return checked(parse(replace(Source.of(path, images, box_form, rotated_bbox), split=split))[1])
 
 
 def read_detections(path: PathLike, truth: LabelSet, *, box_form: str | None = None) -> LabelSet:

@@ -40,7 +40,7 @@ def _images(found: LabelSet, truth: LabelSet) -> np.ndarray:
                 raise OdtkError(f"{found.source}: image {image.file_name!r} fits several images of {truth.source}")
         index[row] = options[0] if options else -1
     # Where train/1.jpg and val/1.jpg both reach the truth's val/1.jpg, only the better fit is that image.
-    for shared in np.flatnonzero(np.bincount(index[index >= 0]) > 1):
+    for shared in np.flatnonzero(np.bincount(index[index >= 0]) > 1).tolist():
         rivals = np.flatnonzero(index == shared)
         [best] = match_names([known[shared]], [found.images[each].file_name for each in rivals])
         if len(best) != 1:

@@ -1,6 +1,7 @@
 """What a reader is told about the labels it is to read."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import Self
 from odtk.detections import LabelSet
 from odtk.files import PathLike
 from odtk.formats.box_forms import BoxForm, parse_form
-from odtk.images import IMAGE_SUFFIXES
+from odtk.images import IMAGE_SUFFIXES, find_images
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Source:
     box_form: BoxForm | None = None
     rotated_bbox: bool = False
     truth: LabelSet | None = None  # set when the file holds detections
+    split: str | None = None  # the one to take from a file that names several
     guess_images: bool = True
 
     @classmethod
@@ -42,6 +44,12 @@ class Source:
                 if any(each.name.lower().endswith(IMAGE_SUFFIXES) for each in islice(entries, 1000)):
                     return folder
         return None
+
+    def find(self, names: Sequence[str]) -> list[list[Path]]:
+        """The files that each image name could mean. A guess never searches below the folder of a lone label file."""
+        if (folder := self.image_folder) is None:
+            return [[] for _ in names]
+        return find_images(names, folder, deep=self.images is not None or folder != self.path.absolute().parent)
 
     def stem_of(self, file: Path) -> str:
         """A label file's place below the folder that the user named, without its suffix."""

@@ -114,6 +114,7 @@ def decode_json(data: bytes | msgspec.Raw, shape: Any, name: object) -> Any:
             if at is None or isinstance(error, msgspec.ValidationError):
                 raise
             if bytes(data)[int(at[1]) :][:1] not in (b"N", b"I"):
+                bytes(data).decode()  # another encoding is the likelier cause
                 line = bytes(data).count(b"\n", 0, int(at[1])) + 1
                 raise OdtkError(f"{name}: line {line}: {error}") from None
         # Python writes NaN and Infinity bare. As strings they reach the checks, which can name their entry.

@@ -7,12 +7,12 @@ from pathlib import Path
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.files import PathLike, replacing
-from odtk.formats import coco, cvat, dota, table, yolo
+from odtk.formats import coco_writer, cvat, dota, table, yolo
 from odtk.formats.checks import checked
 from odtk.images.folders import walk
 
 _FILES: dict[str, Callable[[LabelSet], bytes]] = {
-    "coco": coco.encode,
+    "coco": coco_writer.encode,
     "csv": table.encode,
     "cvat": cvat.encode,
 }

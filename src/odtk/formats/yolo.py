@@ -85,7 +85,7 @@ def _exists(path: Path) -> bool:
 
 
 def read_dataset(source: Source, path: Path) -> LabelSet:
-    """Every split that the YAML file names or, when the image folder is that of some splits, only those."""
+    """Every split that the YAML file names or, where the image folder or `source.split` picks some, only those."""
     settings, home, names = read_yaml(path), path.absolute().parent, _names(path)
     root = settings["path"] if isinstance(settings.get("path"), str) else ""
     splits: dict[Path, str] = {}
@@ -103,6 +103,12 @@ def read_dataset(source: Source, path: Path) -> LabelSet:
     if source.images is not None:
         given = source.images.resolve()
         splits = {folder: key for folder, key in splits.items() if folder.resolve().is_relative_to(given)} or splits
+    if source.split is not None and len(set(splits.values())) > 1:
+        splits = {folder: key for folder, key in splits.items() if key == source.split}
+        if not splits:
+            raise OdtkError(
+                f"{path}: there is no `{source.split}` split; give the folder of the one to use as --images"
+            )
     if len(keys := list(dict.fromkeys(splits.values()))) > 1:
         note(f"{path}: read {', '.join(keys)} together; for one split, give its own folder as --images")
     pairs = [pair for folder in splits for pair in (_listed(folder) if folder.is_file() else _paired(folder))]
@@ -117,6 +123,8 @@ def _paired(images: Path) -> list[Pair]:
     labels = _swapped(images, "images", "labels")
     if not labels.is_dir():
         raise OdtkError(f"{labels}: no such folder, though YOLO keeps the labels for {images} there")
+    if labels == images and not walk(labels, (".txt",), deep=False):  # spares a search of some unrelated tree
+        raise OdtkError(f"{images}: no label files in it, and no folder called images in its path")
     files = {name[:-4]: labels / name for name in walk(labels, (".txt",)) if name.lower() != "classes.txt"}
     pictures = walk(images) if images.is_dir() else []
     owners = {rows[0]: stem for stem, rows in zip(files, match_names(files, pictures), strict=True) if len(rows) == 1}
@@ -153,9 +161,7 @@ def _sizes(source: Source, pairs: Sequence[Pair]) -> list[tuple[str, int, int]]:
         matches = match_names(wanted, [each.file_name for each in known])
         sizes = [[(known[i].file_name, known[i].width, known[i].height) for i in rows] for rows in matches]
     else:
-        folder = source.image_folder
-        paths = [[] for _ in wanted] if folder is None else find_images(wanted, folder)
-        sizes = [[(str(path), *image_size(path)) for path in options] for options in paths]
+        sizes = [[(str(path), *image_size(path)) for path in options] for options in source.find(wanted)]
     for (file, image), options in zip(pairs, sizes, strict=True):
         if len(options) != 1:
             fault = "could be several files" if options else "is missing; give its folder as --images"

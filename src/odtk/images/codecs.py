@@ -101,7 +101,8 @@ def _header(file: BinaryIO) -> tuple[int, int, int]:
     # `Image.open` comes last, because it refuses scenes of ordinary aerial sizes.
     known = (opener for opener, accepts in list(Image.OPEN.values()) if accepts and accepts(start) is True)
     try:
-        image = next(known, Image.open)(file)
+        opener = next(known, None)
+        image = opener(file, "") if opener else Image.open(file)
     except Image.UnidentifiedImageError:
         raise OdtkError("not an image in any known format") from None
     return *image.size, _orientation(image.info.get("exif", b""))
@@ -148,7 +149,12 @@ def _decode(file: BinaryIO) -> np.ndarray:
     width, height, orientation = _header(io.BytesIO(data))
     _check_size(width, height)
     flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-    cut_off = signature == _PNG and data.rfind(b"IEND") < 0
+    # Caught here because the decoders would print complaints of their own.
+    cut_off = (
+        data.rfind(b"IEND") < 0
+        if signature == _PNG
+        else data[:2] == b"BM" and int.from_bytes(data[2:6], "little") > len(data) + 4
+    )
     pixels = None if cut_off else cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if pixels is None:
         raise OdtkError("the image is cut off or damaged")
@@ -186,6 +192,8 @@ def _decode_tiff(file: BinaryIO) -> np.ndarray:
             pixels = palette.astype(np.uint8)[pixels[..., 0]]
         elif page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "ub":
             pixels = ~pixels
+        elif page.photometric == tifffile.PHOTOMETRIC.SEPARATED and pixels.shape[2] == 4 and pixels.dtype == np.uint8:
+            pixels = (~pixels[..., :3] * (~pixels[..., 3:] / 255)).round().astype(np.uint8)  # CMYK
         if pixels.dtype == bool:
             pixels = pixels * np.uint8(255)
         return _upright(pixels, int(page.tags.valueof(_ORIENTATION, 1)))

@@ -4,6 +4,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from odtk.errors import OdtkError
@@ -12,7 +13,7 @@ from odtk.files import PathLike
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".jp2", ".pgm", ".ppm")
 
 
-def walk(folder: PathLike, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[str]:
+def walk(folder: PathLike, suffixes: tuple[str, ...] = IMAGE_SUFFIXES, deep: bool = True) -> list[str]:
     """The sorted names, relative and with forward slashes, of the files below a folder that are not hidden."""
     seen = set()
 
@@ -20,11 +21,14 @@ def walk(folder: PathLike, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[s
         if (real := os.path.realpath(path)) in seen:  # links may form a loop
             return
         seen.add(real)
-        with os.scandir(path) as scan:
-            entries = [each for each in scan if not each.name.startswith((".", "__MACOSX"))]
+        try:
+            with os.scandir(path) as scan:
+                entries = [each for each in scan if not each.name.startswith((".", "__MACOSX", "lost+found"))]
+        except OSError as error:
+            raise OdtkError(f"{path}: {error.strerror}") from error
         for entry in entries:
             if entry.is_dir():
-                yield from below(entry.path, f"{prefix}{entry.name}/")
+                yield from below(entry.path, f"{prefix}{entry.name}/") if deep else ()
             elif entry.name.lower().endswith(suffixes):
                 yield prefix + entry.name
         seen.remove(real)
@@ -49,20 +53,17 @@ def without_suffix(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
 
 
-def _parts(name: str) -> list[str]:
-    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
-
-
-def _shared_folders(a: list[str], b: list[str]) -> int:
-    depth = min(len(a), len(b)) - 1
-    return next((n for n in range(depth) if a[-2 - n] != b[-2 - n]), depth)
+def _split(name: str) -> tuple[tuple[str, ...], str]:
+    """A name's folders, innermost first, and its last part, with all that may differ between systems evened out."""
+    *folders, last = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
+    return tuple(each for each in reversed(folders) if each.strip(".")), last
 
 
 def match_names(wanted: Iterable[str], known: Sequence[str], root: str = "") -> list[list[int]]:
     """For each wanted image name, the indices of the known names that fit it best: none, one, or several if in doubt.
 
-    Letter case, the kind of slash and the suffix may differ. Among files of one name, the longest run of equal parent
-    folders wins. `root` is the folder that the known names are relative to.
+    Letter case, the kind of slash and the suffix may differ. Of a name's folders, as many count as are known, so a
+    stale start is dropped but train/1.jpg never stands in for val/1.jpg. `root` is where the known names start from.
     """
     exact: dict[str, list[int]] = defaultdict(list)
     for index, name in enumerate(known):
@@ -71,38 +72,51 @@ def match_names(wanted: Iterable[str], known: Sequence[str], root: str = "") -> 
     found = [exact.get(name, []) for name in names]
     if all(found):
         return found
-    paths = [_parts(f"{root}/{name}") for name in known]
-    by_tail: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for index, parts in enumerate(paths):
-        stem = without_suffix(parts[-1])
-        by_tail[stem,].append(index)
-        by_tail[parts[-2], stem].append(index)  # keeps the search short where every folder has a 0001.jpg
+    paths = [_split(f"{root}/{name}") for name in known]
+    folders: dict[tuple[str, ...], dict[str, list[int]]] = defaultdict(dict)  # the files in each, by stem
+    for index, (folder, last) in enumerate(paths):
+        folders[folder].setdefault(without_suffix(last), []).append(index)
+    endings = defaultdict(list)
+    for folder in folders:
+        for depth in range(len(folder) + 1):
+            endings[folder[:depth]].append(folder)
+
+    @cache
+    def files_in(ending: tuple[str, ...]) -> dict[str, list[int]]:
+        files: dict[str, list[int]] = defaultdict(list)
+        for folder in endings[ending]:
+            for stem, indices in folders[folder].items():
+                files[stem] += indices
+        return files
+
     for row, name in enumerate(names):
-        if found[row]:
-            continue
-        parts = _parts(f"/{name}")
-        stem = without_suffix(parts[-1])
-        options = by_tail.get((parts[-2], stem)) or by_tail.get((stem,), [])
-        ranks = [(_shared_folders(parts, paths[i]), parts[-1] == paths[i][-1]) for i in options]
-        best = max(ranks, default=None)
-        found[row] = [i for i, rank in zip(options, ranks, strict=True) if rank == best]
+        if not found[row]:
+            folder, last = _split(name)
+            ending = next((folder[:depth] for depth in range(len(folder), 0, -1) if folder[:depth] in endings), ())
+            options = files_in(ending).get(without_suffix(last), [])
+            found[row] = [index for index in options if paths[index][1] == last] or options
     return found
 
 
-def find_images(file_names: Iterable[str], folder: PathLike) -> list[list[Path]]:
-    """For each name, the files in `folder` that it could mean."""
+def find_images(file_names: Iterable[str], folder: PathLike, deep: bool = True) -> list[list[Path]]:
+    """For each name, the files that it could mean. A path that leads out of `folder` counts only if none in it fits."""
     folder, names = Path(folder), list(file_names)
     if not folder.exists():
         raise OdtkError(f"{folder}: no such file or folder")
     if folder.is_file():
         return [[folder] * len(rows) for rows in match_names(names, [folder.name])]
-    paths = [folder / name for name in names]
-    found = [[path] if os.path.isfile(path) else [] for path in paths]  # noqa: PTH113 (never raises on odd names)
-    if lost := [row for row, each in enumerate(found) if not each]:
-        known = walk(folder)
-        matches = match_names([names[row] for row in lost], known, str(folder.absolute()))
-        for row, options in zip(lost, matches, strict=True):
-            found[row] = [folder / known[i] for i in options]
+    root = str(folder.absolute())
+    found = [[folder / name] if os.path.isfile(os.path.join(root, name)) else [] for name in names]  # noqa: PTH113, PTH118
+    lost = [
+        row
+        for row, name in enumerate(names)
+        if not found[row] or (name.startswith(("/", "..")) and not name.startswith(f"{root}/"))
+    ]
+    if lost:
+        known = walk(folder, deep=deep)
+        for row, options in zip(lost, match_names([names[row] for row in lost], known, root), strict=True):
+            if len(options) == 1 or not found[row]:
+                found[row] = [folder / known[i] for i in options]
     return found
 
 
@@ -110,10 +124,13 @@ def locate_images(file_names: Iterable[str], folder: PathLike) -> list[Path]:
     """The file that each name means, allowing for Windows or stale paths, letter case and a missing suffix."""
     names = list(file_names)
     found = find_images(names, folder)
+    claimed: dict[str, str] = {}
     for name, options in zip(names, found, strict=True):
         if len(options) > 1:
             raise OdtkError(f"{folder}: image {name!r} could be {options[0]} or {options[1]}; give a narrower folder")
         if not options:
             missing = sum(not each for each in found)
             raise OdtkError(f"{folder}: image {name!r} is missing ({missing} of the {len(names)} labelled images are)")
+        if (other := claimed.setdefault(str(options[0]), name)) != name and _split(other)[0] != _split(name)[0]:
+            raise OdtkError(f"{folder}: images {other!r} and {name!r} both lead to {options[0]}; one is missing")
     return [options[0] for options in found]

@@ -1,0 +1,6 @@
+"""What odtk understood of a labelled set, and what is wrong with it."""
+
+from odtk.inspection.problems import Problem
+from odtk.inspection.report import Inspection, inspect
+
+__all__ = ["Inspection", "Problem", "inspect"]
