@@ -42,7 +42,7 @@ def race(name: str, ours: Callable[..., object], inputs: tuple, peers: dict[str,
     single, double = (timed(partial(ours, *(each.astype(kind) for each in inputs))) for kind in ("f4", "f8"))
     fastest, peer = min((seconds(work, budget=0.2, at_least=1), peer) for peer, work in peers.items())
     times = f"{duration(single)} / {duration(double)}"
-    return name, times, f"{duration(fastest)} {peer}", f"{fastest / single:.0f}× / {fastest / double:.0f}×", target
+    return name, times, f"{duration(fastest)} {peer}", f"{fastest / single:.1f}× / {fastest / double:.1f}×", target
 
 
 def iou_row(name: str, rows: int, columns: int, span: float, target: str) -> Row:

@@ -45,10 +45,9 @@ def _large_iou(name: str, a: torch.Tensor, b: torch.Tensor, target: str) -> Row:
     assert (iou - ops.box_iou(*theirs, fmt="cxcywhr")).abs().mean() < 1e-5
     ours = call_seconds(lambda: geometry.box_iou(a, b))
     peer = call_seconds(lambda: ops.box_iou(*theirs, fmt="cxcywhr"))
-    copy = torch.empty_like(iou)
-    ceiling = 2 * iou.nbytes / kernel_seconds(lambda: copy.copy_(iou))
+    ceiling = iou.nbytes / kernel_seconds(lambda: iou.fill_(0.5))  # the fastest that this memory can be written
     reached = (iou.nbytes + a.nbytes + b.nbytes) / kernel_seconds(lambda: geometry.box_iou(a, b))
-    result = f"{peer / ours:.0f}×; kernel at {reached / ceiling:.0%} of a copy's {ceiling / 1e12:.1f} TB/s"
+    result = f"{peer / ours:.0f}×; kernel at {reached / ceiling:.0%} of a fill's {ceiling / 1e12:.1f} TB/s"
     return name, duration(ours), f"{duration(peer)} torchvision CUDA", result, target
 
 

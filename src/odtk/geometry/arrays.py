@@ -37,8 +37,8 @@ def floats(values: Array, name: str, shape: tuple[Any, ...] = (...,)) -> Array:
     wanted = shape[1:] if shape[0] is ... else shape
     found = values.shape[max(values.ndim - len(wanted), 0) :] if shape[0] is ... else values.shape
     if len(found) != len(wanted) or any(isinstance(n, int) and n != m for n, m in zip(wanted, found, strict=True)):
-        text = ", ".join("..." if size is ... else str(size) for size in shape)
-        raise OdtkError(f"{name} must have shape ({text}), not {tuple(values.shape)}")
+        text = str(shape).replace("'", "").replace("Ellipsis", "...")
+        raise OdtkError(f"{name} must have shape {text}, not {tuple(values.shape)}")
     return values
 
 

@@ -1,33 +1,42 @@
 """IoU and assignment on the CPU. Each function takes arrays of one precision, and also says if all boxes were valid."""
 
+import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
 
-from odtk.geometry.cpu_tiles import TILE, WORD, columns, gather, lay_out, measure, pick_near, plain, repeat, workspace
-from odtk.geometry.jit import kernel
+from odtk.geometry.cpu_tiles import TILE, WORD, column, columns, gather, lay_out, measure, pick_near, plain, workspace
+from odtk.geometry.jit import kernel, overlap
 
-_PAIRS_A_THREAD = 500_000  # less work than this does not repay starting a thread
+_CORES = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+_PAIRS_A_THREAD = 125_000  # less work than this is over before a thread wakes
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """Plain threads that sleep when idle. Numba's own spin against torch's, and do not survive a fork."""
+    return ThreadPoolExecutor(_CORES, "odtk")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def _share(count: int, cost: int, work: Callable[[slice], Any]) -> list[Any]:
-    """Run `work` on slices of `count` items that cost `cost` pairs each.
-
-    The threads last for one call, so there is no pool to break in a forked child or to spin against torch's.
-    """
-    threads = min(count * cost // _PAIRS_A_THREAD, count // WORD, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    """Run `work` on slices of `count` items that cost `cost` pairs each, and return its results in order."""
+    threads = min(count * cost // _PAIRS_A_THREAD, count // WORD, _CORES)
     if threads > 1 and "torch" in sys.modules:
         threads = min(threads, sys.modules["torch"].get_num_threads())  # 1 in a data loader's worker
     if threads < 2:
         return [work(slice(0, count))]
     first, *rest = (slice(count * i // threads, count * (i + 1) // threads) for i in range(threads))
-    with ThreadPoolExecutor(threads - 1) as pool:
-        others = pool.map(work, rest)
-        return [work(first), *others]
+    others = _pool().map(work, rest)
+    return [work(first), *others]
 
 
 @kernel
@@ -36,7 +45,7 @@ def _sweep(
     one: Any, tile: Any, room: Any, out: Any, best: Any,
 ) -> bool:  # fmt: skip
     """Measure each of `few` against `many[start:stop]`, a tile at a time. Fills `out`, or else updates `best`."""
-    copies, near, values, picked = room
+    near, values, picked = room
     valid = lay_out(few, 0, len(few), one)
     for offset in range(start, stop, TILE):
         size = min(TILE, stop - offset)
@@ -50,9 +59,7 @@ def _sweep(
                     break
             if not crowded:
                 gather(tile, picked, count, near)
-            repeat(one, i, count, copies)
-            others = tile if crowded else near
-            measure(others if many_first else copies, copies if many_first else others, count, over_union, values)
+            measure(column(one, i), tile if crowded else near, count, many_first, over_union, values)
 
             if out is not None:
                 if many_first:
@@ -76,7 +83,7 @@ def _sweep(
 
 
 def _run(few: Any, many: Any, part: slice, many_first: bool, over_union: bool, out: Any, best: Any) -> bool:
-    one, tile = columns(len(few), few.dtype), columns(TILE + WORD, few.dtype)
+    one, tile = columns(len(few), few.dtype), columns(TILE, few.dtype)
     return _sweep(few, many, part.start, part.stop, many_first, over_union, one, tile, workspace(few.dtype), out, best)
 
 
@@ -102,20 +109,20 @@ def best_matches(anchors: np.ndarray, boxes: np.ndarray) -> tuple[tuple[np.ndarr
 
 
 @kernel
-def _pairs(a: Any, b: Any, over_union: bool, room: Any, out: Any) -> bool:
-    first, second, values, _ = room
+def _pairs(a: Any, b: Any, over_union: bool, first: Any, second: Any, out: Any) -> bool:
     valid = True
     for offset in range(0, len(a), TILE):
-        size = min(TILE, len(a) - offset)
+        size, values = min(TILE, len(a) - offset), out[offset:]
         valid &= lay_out(a, offset, size, first) & lay_out(b, offset, size, second)
-        measure(first, second, size, over_union, values)
         for k in range(size):
-            out[offset + k] = values[k]
+            values[k] = overlap(*(column(first, k) + column(second, k) + (over_union,)))
     return valid
 
 
 def paired(a: np.ndarray, b: np.ndarray, over_union: bool) -> tuple[np.ndarray, bool]:
     a, b, out = plain(a), plain(b), np.empty(len(a), a.dtype)
-    return out, all(
-        _share(len(a), 16, lambda part: _pairs(a[part], b[part], over_union, workspace(a.dtype), out[part]))
-    )
+
+    def pairs(part: slice) -> bool:
+        return _pairs(a[part], b[part], over_union, columns(TILE, a.dtype), columns(TILE, a.dtype), out[part])
+
+    return out, all(_share(len(a), 4, pairs))

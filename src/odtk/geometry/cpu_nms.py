@@ -12,12 +12,12 @@ from odtk.geometry.cpu_tiles import (
     WORD,
     X,
     Y,
+    column,
     columns,
     gather,
     lay_out,
     measure,
     pick_near,
-    repeat,
     workspace,
 )
 from odtk.geometry.jit import inline, kernel, minimum
@@ -49,7 +49,7 @@ def _suppress(
         for side in range(6):
             tree[node, side] = minimum(tree[2 * node, side], tree[2 * node + 1, side])
 
-    copies, near, values, picked = room
+    near, values, picked = room
     for rank in range(len(visits)):
         i = visits[rank]
         keep[rank] = boxes[REACH_X, i] != _GONE
@@ -70,8 +70,7 @@ def _suppress(
             node += node > 0
             if count > TILE - WORD or not node:
                 gather(boxes, picked, count, near)
-                repeat(boxes, i, count, copies)
-                measure(copies, near, count, True, values)
+                measure(column(boxes, i), near, count, False, True, values)
                 for k in range(count):
                     j = picked[k]
                     if (values[k] > threshold) & (groups[j] == groups[i]) & (j != i):

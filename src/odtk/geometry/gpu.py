@@ -7,8 +7,8 @@ import triton.language as tl
 from odtk.geometry.gpu_nms import nms_mask as nms_mask
 from odtk.geometry.gpu_tiles import Value, any_of, measure, on_device, read_boxes, report, stayed_clear
 
-_WIDTH = 128  # boxes that a program of one warp holds in registers, four to a thread
-_PROGRAMS = 16384  # enough to fill any GPU several times over
+_WIDTH = 64  # boxes that a program of one warp holds in registers
+_PROGRAMS = 32768  # enough to fill any GPU several times over
 
 
 @triton.jit(do_not_specialize=["few_count", "depth", "index_mask"])
@@ -59,7 +59,7 @@ def matrix(a: torch.Tensor, b: torch.Tensor, over_union: bool) -> tuple[torch.Te
     few, many = (b.contiguous(), a.contiguous()) if tall else (a.contiguous(), b.contiguous())
     rows, columns = few.shape[0], many.shape[0]
     out, flag = a.new_empty(a.shape[0], b.shape[0]), a.new_zeros((), dtype=torch.int32)
-    width = _WIDTH if rows * columns > 1 << 20 and columns > 64 else 32  # small jobs spread as widely as they can
+    width = _WIDTH if rows * columns > 1 << 20 else 32  # small jobs spread as widely as they can
     tiles = max(-(-columns // width), 1)
     depth = max(-(-rows * tiles // _PROGRAMS), 1)
     with on_device(a):
@@ -98,5 +98,5 @@ def paired(a: torch.Tensor, b: torch.Tensor, over_union: bool) -> tuple[torch.Te
     count = a.shape[0]
     out, flag = a.new_empty(count), a.new_zeros((), dtype=torch.int32)
     with on_device(a):
-        _pairs[(max(-(-count // _WIDTH), 1),)](a.contiguous(), b.contiguous(), count, flag, out, over_union, _WIDTH)
+        _pairs[(max(-(-count // 128), 1),)](a.contiguous(), b.contiguous(), count, flag, out, over_union, 128)
         return out, stayed_clear(flag)

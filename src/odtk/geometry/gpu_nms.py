@@ -14,7 +14,7 @@ import torch
 import triton
 import triton.language as tl
 
-from odtk.geometry.gpu_tiles import Value, any_of, measure, on_device, read_boxes, report, stayed_clear
+from odtk.geometry.gpu_tiles import Value, any_of, measure, on_device, read_boxes, report
 
 _CHUNK = 256  # words: a box's bits for one chunk fit in the registers of `_decide`
 _LANES = 64  # programs that share the search for one word's rivals
@@ -162,6 +162,19 @@ def _strike(
         tl.atomic_or(states + i // 32, _bit(i % 32 + 32), beaten & undecided, sem="relaxed")
 
 
+@triton.jit(do_not_specialize=["count"])
+def _collect(order: Value, keep: Value, count: Value, kept: Value, totals: Value, width: tl.constexpr) -> None:
+    """Pack an image's kept indices to the front of its row, and count them."""
+    row, total = tl.program_id(0).to(tl.int64) * count, 0
+    for start in range(0, count, width):
+        rank = start + tl.arange(0, width)
+        chosen = tl.load(keep + row + rank, rank < count, 0).to(tl.int32)
+        index = tl.load(order + row + rank, rank < count)
+        tl.store(kept + row + total + tl.cumsum(chosen, 0) - 1, index, chosen != 0)
+        total += tl.sum(chosen)
+    tl.store(totals + tl.program_id(0) + 1, total)
+
+
 def _patches(columns: torch.Tensor) -> torch.Tensor:
     """An order in which each 32 boxes lie close together: by strip of x, then by y."""
     size = columns.shape[2]
@@ -210,10 +223,15 @@ def nms_mask(boxes: torch.Tensor, labels: torch.Tensor, counts: torch.Tensor, io
 
 def nms(
     boxes: torch.Tensor, scores: torch.Tensor, threshold: float, labels: torch.Tensor | None
-) -> tuple[torch.Tensor, torch.Tensor, bool]:
-    """For one image or a batch: the indices best first, which of those are kept, and whether the input was valid."""
+) -> tuple[list[torch.Tensor], bool]:
+    """For (N, 5) or (B, N, 5) boxes: each image's kept indices, and whether the input was valid."""
     scores, labels = scores.contiguous(), None if labels is None else labels.contiguous()
-    order, flag = scores.argsort(dim=-1, descending=True, stable=True), scores.new_zeros((), dtype=torch.int32)
-    with on_device(boxes):
-        keep = _suppress(boxes.contiguous(), threshold, order, scores, labels, None, flag)
-        return order, keep, stayed_clear(flag)
+    images, count = scores.shape if scores.ndim == 2 else (1, *scores.shape)
+    order = scores.argsort(dim=-1, descending=True, stable=True)
+    kept, verdict = order.new_empty(images * count), order.new_zeros(1 + images)  # the flag, then the totals
+    if images and count:
+        with on_device(boxes):
+            keep = _suppress(boxes.contiguous(), threshold, order, scores, labels, None, verdict)
+            _collect[(images,)](order, keep, count, kept, verdict, 4096, num_warps=16)
+    faulty, *totals = verdict.tolist()  # the only wait
+    return [kept[image * count : image * count + total] for image, total in enumerate(totals)], not faulty

@@ -48,7 +48,13 @@ def kernel(function: Callable[..., Any]) -> Any:
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that is compiled into the kernels that call it. It cannot allocate."""
     return numba.njit(  # type: ignore[call-overload]
-        function, error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+        function,
+        error_model="numpy",
+        fastmath={"contract"},
+        forceinline=True,
+        _nrt=False,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
     )
 
 
@@ -91,3 +97,13 @@ def pair_iou(a: Any, b: Any, over_union: bool) -> Any:
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set."""
     return bits(bits), lambda context, builder, _, args: builder.cttz(args[0], context.get_constant(numba.boolean, 1))
+
+
+@intrinsic
+def use_widest_vectors(_: Any) -> Any:
+    """On Intel processors LLVM leaves half of AVX-512 unused, unless the calling function asks for it."""
+
+    def mark(context: Any, builder: Any, *_: Any) -> None:
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite's own `add` knows only flags
+
+    return numba.void(), mark

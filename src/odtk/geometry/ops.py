@@ -52,7 +52,7 @@ def _measure(name: str, inputs: dict[str, Array], *options: bool) -> Any:
     """Call the function of this name in `gpu` or `cpu`. The kernels check the boxes as they read them."""
     a, b = inputs.values()
     if _on_gpu(a):
-        result, valid = getattr(_kernels("gpu"), name)(a.detach(), b.detach(), *options)
+        result, valid = getattr(_kernels("gpu"), name)(a, b, *options)
     else:
         result, valid = getattr(_kernels("cpu"), name)(to_numpy(a), to_numpy(b), *options)
         result = tuple(like(each, a) for each in result) if isinstance(result, tuple) else like(result, a)
@@ -127,15 +127,15 @@ def _nms_inputs(
     return boxes, scores, labels
 
 
-def _nms_on_gpu(boxes: Array, scores: Array, iou_threshold: float, labels: Array | None) -> tuple[Array, Array]:
+def _nms_on_gpu(boxes: Array, scores: Array, iou_threshold: float, labels: Array | None) -> list[Array]:
     if isinstance(labels, np.ndarray):
         labels = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
     scores, labels = like(scores, boxes), None if labels is None else like(labels, boxes)
-    order, keep, valid = _kernels("gpu_nms").nms(boxes.detach(), scores.detach(), float(iou_threshold), labels)
+    kept, valid = _kernels("gpu_nms").nms(boxes, scores, float(iou_threshold), labels)
     if not valid:
         check_boxes({"boxes": boxes})
         check_finite(scores, "scores")
-    return order, keep
+    return kept
 
 
 def nms(boxes: Array, scores: Array, iou_threshold: float, labels: Array | None = None) -> Array:
@@ -146,8 +146,7 @@ def nms(boxes: Array, scores: Array, iou_threshold: float, labels: Array | None 
     """
     boxes, scores, labels = _nms_inputs(boxes, scores, iou_threshold, labels, ("N", 5))
     if _on_gpu(boxes):
-        order, keep = _nms_on_gpu(boxes, scores, iou_threshold, labels)
-        return order[keep]
+        return _nms_on_gpu(boxes, scores, iou_threshold, labels)[0]
     check_finite(scores, "scores")
     labels = None if labels is None else to_numpy(labels)
     kept, valid = _kernels("cpu_nms").nms(to_numpy(boxes), to_numpy(scores), iou_threshold, labels)
@@ -161,8 +160,7 @@ def nms_batch(boxes: Array, scores: Array, iou_threshold: float, labels: Array |
     if not isinstance(boxes, list | tuple):
         boxes, scores, labels = _nms_inputs(boxes, scores, iou_threshold, labels, ("B", "N", 5))
         if _on_gpu(boxes):
-            order, keep = _nms_on_gpu(boxes, scores, iou_threshold, labels)
-            return list(order[keep].split(keep.sum(1).tolist())) if len(boxes) else []
+            return _nms_on_gpu(boxes, scores, iou_threshold, labels)
     labels = [None] * len(boxes) if labels is None else labels
     if not len(boxes) == len(scores) == len(labels):
         raise OdtkError(f"there are boxes for {len(boxes)} images, but scores or labels for another number")

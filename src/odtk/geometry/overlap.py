@@ -24,10 +24,10 @@ def _reciprocal(x: Any) -> Any:
 
 
 def _edge(x: Any, y: Any, dx: Any, dy: Any, rx: Any, ry: Any, y0: Any, y1: Any, a: Any, b: Any) -> Any:
-    """The integral along (x, y) + t (dx, dy), t from 0 to 1, as clamped y goes from y0 to y1. rx is 1 / dx."""
-    zero, one = like(0.0, x), like(1.0, x)
+    """The integral along (x, y) + t (dx, dy), t from -1 to 1, as clamped y goes from y0 to y1. rx is 1 / dx."""
+    first, last = like(-1.0, x), like(1.0, x)
     reach, offset = b * absolute(ry), y * ry
-    enter, leave = clamp(-reach - offset, zero, one), clamp(reach - offset, zero, one)  # where |y| <= b
+    enter, leave = clamp(-reach - offset, first, last), clamp(reach - offset, first, last)  # where |y| <= b
     reach, offset = a * absolute(rx), x * rx
     ramp = clamp(-reach - offset, enter, leave) + clamp(reach - offset, enter, leave)  # and |x| <= a too
     x0, x1 = clamp(x + enter * dx, -a, a), clamp(x + leave * dx, -a, a)
@@ -42,31 +42,29 @@ def overlap(
 ) -> Any:  # fmt: skip
     """The area that two boxes share, over that of their union or else of the first. Exactly 0 for boxes apart."""
     zero, half = like(0.0, ax), like(0.5, ax)
-    a, b = half * aw, half * ah
+    a, b, c, d = half * aw, half * ah, half * bw, half * bh
     gap_x, gap_y = bx - ax, by - ay
     x, y = gap_x * acos + gap_y * asin, gap_y * acos - gap_x * asin
     cos, sin = acos * bcos + asin * bsin, acos * bsin - asin * bcos
-    ux, uy, vx, vy = bw * cos, bw * sin, -bh * sin, bh * cos  # B's sides
+    ux, uy, vx, vy = c * cos, c * sin, -d * sin, d * cos  # from B's centre to the middles of two edges
 
-    # Its corners are the centre -+ p and +- q.
-    px, py, qx, qy = half * (ux + vx), half * (uy + vy), half * (ux - vx), half * (uy - vy)
-    y0, y1, y2, y3 = y - py, y + qy, y + py, y - qy
-    c0, c1, c2, c3 = clamp(y0, -b, b), clamp(y1, -b, b), clamp(y2, -b, b), clamp(y3, -b, b)
+    top, bottom = y - vy, y + vy
+    y0, y1 = clamp(top - uy, -b, b), clamp(top + uy, -b, b)
+    y2, y3 = clamp(bottom + uy, -b, b), clamp(bottom - uy, -b, b)
     rux, ruy, rvx, rvy = _reciprocal(ux), _reciprocal(uy), _reciprocal(vx), _reciprocal(vy)
     shared = (
-        _edge(x - px, y0, ux, uy, rux, ruy, c0, c1, a, b)
-        + _edge(x + qx, y1, vx, vy, rvx, rvy, c1, c2, a, b)
-        + _edge(x + px, y2, -ux, -uy, -rux, -ruy, c2, c3, a, b)
-        + _edge(x - qx, y3, -vx, -vy, -rvx, -rvy, c3, c0, a, b)
+        _edge(x - vx, top, ux, uy, rux, ruy, y0, y1, a, b)
+        + _edge(x + ux, y + uy, vx, vy, rvx, rvy, y1, y2, a, b)
+        - _edge(x + vx, bottom, ux, uy, rux, ruy, y3, y2, a, b)
+        - _edge(x - ux, y - uy, vx, vy, rvx, rvy, y0, y3, a, b)
     )
 
     # Around boxes that lie apart the integral cancels only to within rounding, so look for a separating axis.
-    cos, sin = absolute(cos), absolute(sin)
     meet = (
-        (absolute(x) < a + half * (bw * cos + bh * sin))
-        & (absolute(y) < b + half * (bw * sin + bh * cos))
-        & (absolute(gap_x * bcos + gap_y * bsin) < half * bw + a * cos + b * sin)
-        & (absolute(gap_y * bcos - gap_x * bsin) < half * bh + a * sin + b * cos)
+        (absolute(x) < a + absolute(ux) + absolute(vx))
+        & (absolute(y) < b + absolute(uy) + absolute(vy))
+        & (absolute(x * cos + y * sin) < c + a * absolute(cos) + b * absolute(sin))
+        & (absolute(y * cos - x * sin) < d + a * absolute(sin) + b * absolute(cos))
     )
     total, other = aw * ah, bw * bh
     shared = minimum(shared, minimum(total, other))
