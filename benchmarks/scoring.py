@@ -1,17 +1,22 @@
-"""Scoring against hotcoco's oriented boxes: python -m benchmarks.scoring
+"""Scoring against hotcoco's oriented boxes: python -m benchmarks.scoring [LABELS]
 
 Both start from data that is already in their own types. Ours computes every figure, and hotcoco only COCO's AP,
-for one area range and one limit on detections.
+for one area range and one limit on detections. With a label file, the whole of `odtk evaluate` is timed too.
 """
 
 import contextlib
 import io
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import duration, print_table, processor, seconds
+from benchmarks.timing import duration, print_table, process_seconds, processor, seconds
 from odtk.detections import Category, ImageInfo, LabelSet
+from odtk.formats import read_labels, write_labels
 from odtk.metrics import score
 
 
@@ -72,6 +77,18 @@ def measure(images: int = 1000, classes: int = 10) -> tuple[float, float]:
     return seconds(lambda: score(truth, found)), seconds(peer)
 
 
+def command_seconds(labels: str) -> tuple[int, float]:
+    """The number of detections, 20 around each true object, and the time of `odtk evaluate` on them."""
+    truth, rng = read_labels(labels), np.random.default_rng(0)
+    found = truth.select(np.repeat(np.arange(len(truth)), 20))
+    boxes = found.boxes + rng.uniform(0, 1, (len(found), 5)) * (4, 4, 4, 4, 0.1)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "found.json")
+        write_labels(replace(found, boxes=boxes, scores=rng.random(len(found)), quads=None), path)
+        command = [sys.executable, "-m", "odtk", "evaluate", "--annotations", labels, "--detections", str(path)]
+        return len(found), process_seconds(command)
+
+
 def main() -> None:
     rows = []
     for images, classes in ((1000, 10), (5000, 80), (100, 1)):
@@ -82,6 +99,9 @@ def main() -> None:
         pair = workload(1, detections, 20_000 * (detections / 200_000) ** 0.5, classes=1)
         ours = seconds(lambda pair=pair: score(*pair), at_least=1)
         rows.append((f"One scene, {detections // 2:,} objects, {detections:,} detections", duration(ours), "", ""))
+    for labels in sys.argv[1:]:
+        detections, taken = command_seconds(labels)
+        rows.append((f"`odtk evaluate` with start-up, {detections:,} detections", duration(taken), "", ""))
     print(processor())
     print_table(("Work", "odtk", "hotcoco", "Ratio"), rows)
 

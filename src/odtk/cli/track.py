@@ -50,7 +50,7 @@ def _stop_on_interrupt() -> Iterator[Event]:
 
 
 def track(
-    model: Path,
+    model: str,
     video: Annotated[str, Parameter(allow_leading_hyphen=True)],
     /,
     *,
@@ -59,6 +59,10 @@ def track(
     zone: Shapes = None,
     threshold: float | None = None,
     patience: float = 1.0,
+    resize: int | None = None,
+    max_size: int | None = None,
+    device: str | None = None,
+    full_precision: bool = False,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
 ) -> None:
     """Follow and count the objects in a video. Writes an annotated video and a CSV of tracks.
@@ -80,6 +84,14 @@ def track(
         The score that starts a track. By default, the one with the best F1 in the model's validation.
     patience
         Seconds that an object may go unseen and keep its id.
+    resize
+        Scale each frame to this short side. By default, frames are scaled as the training images were.
+    max_size
+        Limit the scaled frame's long side.
+    device
+        Such as cpu or cuda:1. By default, the GPU where there is one.
+    full_precision
+        Compute in float32 throughout.
     as_json
         Print the counts as one JSON object.
     """
@@ -89,7 +101,7 @@ def track(
 
     lines, zones = [_numbers("--line", each) for each in line or ()], [_numbers("--zone", each) for each in zone or ()]
     table, drawn = _files(output or [Path(f"{default_stem(video)}.mp4")])
-    detector = Detector.load(model)
+    detector = Detector.load(model, device=device, full_precision=full_precision, resize=resize, max_size=max_size)
     with _stop_on_interrupt() as stop:
         summary = track_video(
             detector,

@@ -10,9 +10,9 @@ from odtk.errors import OdtkError
 
 def _check(objects: LabelSet, kind: str) -> None:
     boxes, scores = objects.boxes, np.zeros(len(objects)) if objects.scores is None else objects.scores
-    sound = np.isfinite(scores) & (np.minimum(boxes[:, 2], boxes[:, 3]) >= 0)
-    if not (sound.all() and np.isfinite(boxes).all()):
-        row = int(np.argmin(sound & np.isfinite(boxes).all(1)))
+    smallest = min(boxes[:, 2].min(initial=0), boxes[:, 3].min(initial=0))
+    if smallest < 0 or not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
+        row = int(np.argmin(np.isfinite(boxes).all(1) & np.isfinite(scores) & (boxes[:, 2:4] >= 0).all(1)))
         name = objects.images[objects.image_index[row]].file_name
         raise OdtkError(f"{kind} {row}, in {name}, has a negative size or a number that is not finite")
 

@@ -76,8 +76,11 @@ def _match(ranking: np.ndarray, starts: np.ndarray, pairs: tuple, flags: tuple, 
             excused[found] |= bit
 
 
-def _ranking(found: LabelSet, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows best first, then the same by class. As in pycocotools, equal scores go by image id, then by row."""
+def _ranking(found: LabelSet, scores: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The rows best first: overall, in each class, and in each image.
+
+    As in pycocotools, equal scores go by image id, then by row.
+    """
     ids = [(isinstance(image.id, str), image.id) for image in found.images]
     place = np.argsort(np.array(sorted(range(len(ids)), key=ids.__getitem__), np.int64))
     rows = np.argsort(place[found.image_index], kind="stable")
@@ -85,8 +88,10 @@ def _ranking(found: LabelSet, scores: np.ndarray) -> tuple[np.ndarray, np.ndarra
     order = np.argsort(scores)
     ties = np.cumsum(np.diff(scores[order], prepend=0) != 0)  # two quick sorts beat one stable sort threefold
     ranking = rows[np.sort(ties << 32 | order) & 0xFFFFFFFF]
-    labels = found.labels.astype(np.min_scalar_type(len(found.categories)))  # small types are sorted by radix
-    return ranking, ranking[np.argsort(labels[ranking], kind="stable")]
+    return ranking, *(
+        ranking[np.argsort(keys.astype(np.min_scalar_type(count))[ranking], kind="stable")]  # by radix, if small
+        for keys, count in ((found.labels, len(found.categories)), (found.image_index, len(ids)))
+    )
 
 
 class Comparison:
@@ -100,7 +105,7 @@ class Comparison:
             sorting = pool.submit(_ranking, found, self.scores)
             self.groups = tuple(each.image_index.astype(np.int64) * classes + each.labels for each in (found, truth))
             self.pairs = nearby_pairs(found.boxes, self.groups[0], truth.boxes, self.groups[1])
-        self.ranking, self.by_class = sorting.result()
+        self.ranking, self.by_class, by_image = sorting.result()
         self.objects = np.bincount(truth.labels[self.counted], minlength=classes)
         self.detections = np.bincount(found.labels, minlength=classes)
         self.areas = tuple(np.multiply(each.boxes[:, 2], each.boxes[:, 3], dtype=float) for each in (found, truth))
@@ -111,4 +116,4 @@ class Comparison:
         self.right, self.excused = np.zeros((2, len(found)), np.int16)  # a detection that is neither is wrong
         self.partners = np.zeros(len(found), np.int32)  # the true object at IoU 0.5, where there is one
         out = self.right, self.excused, self.partners, np.zeros(len(truth), np.int16)
-        _match(self.ranking, self.starts, tuple(self.pairs), (crowd, self.counted), out)
+        _match(by_image, self.starts, tuple(self.pairs), (crowd, self.counted), out)

@@ -141,7 +141,7 @@ class Tracker:
         turn = found.boxes[rows, 4] - motion.boxes_of(tracks["state"])[matched, 4]
         tracks["front"][matched] = _MEMORY * tracks["front"][matched] + np.exp((1j if found.heading else 2j) * turn)
         for row in np.flatnonzero((tracks["id"] == 0) & (tracks["sightings"] >= _SIGHTINGS)):
-            self._name(row)
+            self._name(int(row))
 
     def _begin(self, boxes: np.ndarray, forerunners: np.ndarray) -> np.ndarray:
         """Put new tracks on trial, and return their rows."""
