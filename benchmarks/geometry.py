@@ -22,7 +22,7 @@ from benchmarks.geometry_boxes import anchors, clustered, scattered
 from benchmarks.geometry_gpu import Row
 from benchmarks.timing import duration, print_table, process_seconds, processor, seconds
 from odtk import geometry
-from odtk.geometry.overlap import bind
+from odtk.geometry.overlap import overlap
 from odtk.geometry.tensors import broadcast_iou
 
 timed = partial(seconds, budget=0.2)
@@ -96,16 +96,6 @@ def cpu_rows() -> Iterator[Row]:
 
 def python_iou(a: np.ndarray, b: np.ndarray) -> list[list[float]]:
     """odtk's formula, run by the interpreter."""
-    overlap = bind(
-        lambda function: function,
-        {
-            "absolute": abs,
-            "clamp": lambda x, low, high: min(max(x, low), high),
-            "like": lambda value, _: value,
-            "minimum": min,
-            "where": lambda condition, yes, no: yes if condition else no,
-        },
-    )
     rows, columns = ([(*box[:4], math.cos(box[4]), math.sin(box[4])) for box in each.tolist()] for each in (a, b))
     return [[overlap(*row, *column, True) for column in columns] for row in rows]
 

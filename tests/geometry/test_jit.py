@@ -42,7 +42,8 @@ def test_the_cache_outlives_an_unwritable_package_and_notices_a_changed_helper(t
     )
     for number, hits in ((1, 0), (1, 1), (2, 0)):
         (tmp_path / "helper.py").write_text(helper.format(number))
-        code = f"import sys; sys.path.append({str(tmp_path)!r}); from user import run; print(run(), len(run.stats.cache_hits))"
+        code = f"import sys; sys.path.append({str(tmp_path)!r})\n"
+        code += "from user import run; print(run(), len(run.stats.cache_hits))"
         assert python(code, XDG_CACHE_HOME=str(tmp_path / "home"), NUMBA_CACHE_DIR="") == [str(number), str(hits)]
 
 

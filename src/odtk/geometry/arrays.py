@@ -51,7 +51,7 @@ def like(values: Array, model: Array) -> Array:
     if isinstance(model, np.ndarray):
         return values
     if isinstance(values, np.ndarray):
-        values = namespace(model).from_numpy(np.require(values, requirements="CW"))
+        values = namespace(model).from_numpy(np.require(values, requirements=["C", "W"]))
     return values.to(model.device)
 
 

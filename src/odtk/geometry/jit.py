@@ -10,9 +10,11 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
-from numba.extending import intrinsic, is_jitted
+from numba.extending import is_jitted
 
 from odtk.geometry import overlap as formula
+
+intrinsic: Any = numba.extending.intrinsic  # its type stubs count the typing context among a call's arguments
 
 
 def _sources(function: Any) -> set[str]:

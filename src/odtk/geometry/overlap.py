@@ -1,4 +1,4 @@
-"""The one overlap formula. `bind` turns it into Numba, Triton or torch code.
+"""The one overlap formula. `bind` turns it into Numba (`jit`), Triton (`gpu_tiles`) or torch (`tensors`) code.
 
 Box B is moved into A's frame, where A is [-a, a] x [-b, b]. By Green's theorem the shared area is the integral of
 clamp(x, -a, a) d clamp(y, -b, b) once around B. No polygon is built and nothing branches, so the result is continuous
@@ -9,12 +9,21 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-# A back end supplies these. `like(0.5, x)` is the constant in the precision of x.
-absolute: Any
-clamp: Any
-like: Any
-minimum: Any
-where: Any
+# The five primitives, for Python's own numbers. `bind` swaps them for those of a back end.
+absolute, minimum = abs, min
+
+
+def clamp(x: Any, low: Any, high: Any) -> Any:
+    return min(max(x, low), high)
+
+
+def like(value: float, model: Any) -> Any:
+    """A constant in the precision of `model`."""
+    return value
+
+
+def where(condition: Any, yes: Any, no: Any) -> Any:
+    return yes if condition else no
 
 
 def _reciprocal(x: Any) -> Any:
