@@ -10,7 +10,9 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from odtk.errors import OdtkError
+from odtk.errors import OdtkError, require
+from odtk.files import PathLike
+from odtk.geometry import from_corners, to_corners, wrap_angle
 
 
 class Category(msgspec.Struct, frozen=True):
@@ -57,6 +59,62 @@ class Detections:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"source": self.source if isinstance(self.source, Path) else None}
+
+    def _image(self, image: PathLike | np.ndarray | None) -> PathLike | np.ndarray:
+        if image is None:
+            image = self.source() if isinstance(self.source, weakref.ref) else self.source
+        if image is None:
+            raise OdtkError("these detections do not hold their image; pass it as the argument")
+        return image
+
+    def draw(self, image: PathLike | np.ndarray | None = None) -> np.ndarray:
+        """An RGB picture of the boxes, on the image that they were found in unless another is given."""
+        from odtk.inference.pictures import picture
+
+        return picture(self._image(image), self)
+
+    def crops(self, image: PathLike | np.ndarray | None = None) -> list[np.ndarray]:
+        """Each object cut out and turned level, with its front on the right if there is a heading."""
+        from odtk.inference.pictures import crops
+
+        return crops(self._image(image), self)
+
+    def _repr_jpeg_(self) -> bytes:
+        """How a notebook shows this."""
+        from odtk.inference.pictures import preview
+
+        return preview(self.source() if isinstance(self.source, weakref.ref) else self.source, self)
+
+    def to_supervision(self) -> Any:
+        """As `supervision.Detections`, with the corners where its oriented-box tools look for them."""
+        corners = to_corners(self.boxes.astype(np.float64))
+        data = {"xyxyxyxy": corners}
+        if self.names:
+            data["class_name"] = np.array(self.names)[self.labels]
+        return require("supervision", "supervision").Detections(
+            xyxy=np.c_[corners.min(1), corners.max(1)],
+            confidence=self.scores.copy(),
+            class_id=self.labels.copy(),
+            data=data,
+            metadata={"heading": True} if self.heading else {},
+        )
+
+    @classmethod
+    def from_supervision(cls, found: Any) -> Self:
+        """From `supervision.Detections`: its oriented corners if it has them, or else its upright boxes."""
+        count, heading = len(found), bool(found.metadata.get("heading"))
+        corners = np.array(found.data.get("xyxyxyxy", found.xyxy[:, [0, 1, 2, 1, 2, 3, 0, 3]]), np.float64)
+        corners = corners.reshape(count, 4, 2)
+        boxes = from_corners(corners)
+        first_edge = np.arctan2(*(corners[:, 1] - corners[:, 0]).T[::-1])  # w runs along it
+        turns = np.rint((first_edge - boxes[:, 4]) / (np.pi / 2))
+        boxes[:, 4] = wrap_angle(boxes[:, 4] + turns * np.pi / 2)
+        boxes[turns % 2 == 1, 2:4] = boxes[turns % 2 == 1, 3:1:-1]
+        scores = np.ones(count, np.float32) if found.confidence is None else found.confidence
+        labels = np.zeros(count, np.int64) if found.class_id is None else found.class_id.astype(np.int64)
+        known = dict(zip(labels.tolist(), map(str, found.data.get("class_name", ())), strict=False))
+        names = tuple(known.get(label, str(label)) for label in range(max(known, default=-1) + 1))
+        return cls(boxes, scores, labels, names, heading)[np.argsort(-scores, kind="stable")]
 
 
 @dataclass(frozen=True, eq=False)

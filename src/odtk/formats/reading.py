@@ -9,7 +9,7 @@ import numpy as np
 from odtk.detections import ImageInfo, LabelSet
 from odtk.errors import OdtkError
 from odtk.files import PathLike
-from odtk.formats import coco, cvat, dota, hrsc, icdar, label_studio, labelme, masks, table, voc, yolo
+from odtk.formats import coco, cvat, dota, geojson, hrsc, icdar, label_studio, labelme, masks, table, voc, yolo
 from odtk.formats.checks import checked
 from odtk.formats.recognition import recognise
 from odtk.formats.results import joined
@@ -26,6 +26,7 @@ _ONE_FILE: dict[str, Callable[[Source, Path], LabelSet]] = {
 _MANY_FILES: dict[str, Callable[[Source, Sequence[Path]], LabelSet]] = {
     "dota": dota.read,
     "dota-task1": dota.read_task1,
+    "geojson": geojson.read,
     "hrsc": hrsc.read,
     "icdar": icdar.read,
     "labelme": labelme.read,

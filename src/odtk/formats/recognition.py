@@ -14,7 +14,7 @@ from odtk.formats.yolo import read_yaml
 from odtk.images.folders import walk
 
 _SUFFIXES = (".json", ".geojson", ".xml", ".csv", ".txt", ".yaml", ".yml")
-_JSON_KEYS = {"shapes": "labelme", "images": "coco", "annotations": "coco"}
+_JSON_KEYS = {"shapes": "labelme", "images": "coco", "annotations": "coco", "features": "geojson"}
 _XML_ROOTS = {"annotation": "voc", "annotations": "cvat", "HRSC_Image": "hrsc"}
 _NOT_LABELS = re.compile(
     r"(.*/)?(readme.*|licen[cs]e.*|(classes|labels|labelmap|notes|train|val|trainval|test|sysdata)\.(txt|xml)|notes\.json)|(.*/)?imagesets/.*",
@@ -101,13 +101,19 @@ def _text_format(path: Path, sample: Sequence[str]) -> str | None:
         return "dota-task1"
     if not sample:
         return None
-    fields = sample[0].replace(",", " ").split()
+    fields = re.sub('[,;"]', " ", sample[0]).split()
     values = [_number(each) for each in fields]
     if len(fields) >= 10 and values[0] is None and None not in values[-9:]:
         return "dota-task1"
-    if len(fields) >= 5 and None not in values and all(abs(each or 0) <= 4 for each in values[1:5]):
+    if (
+        len(fields) >= 5
+        and None not in values
+        and all(abs(each or 0) <= 4 for each in values[1 : 9 if len(values) >= 9 else 5])
+    ):
         return "yolo"
     if len(fields) >= 8 and None not in values[:8]:
+        if (path.name.lower().startswith("gt_") and not re.search(r"\s[012]$", sample[0])) or "###" in sample[0]:
+            return "icdar"
         if sample[0].count(",") < 7:
             if None not in values and len(fields) == 9 and "." in fields[8]:
                 raise OdtkError(f"{path}: a class number and corners in pixels is neither YOLO (0 to 1) nor DOTA")

@@ -7,7 +7,7 @@ from pathlib import Path
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.files import PathLike, replacing
-from odtk.formats import coco_writer, cvat, dota, table, yolo
+from odtk.formats import coco_writer, cvat, dota, geojson, table, yolo
 from odtk.formats.checks import checked
 from odtk.images.folders import walk
 
@@ -15,13 +15,22 @@ _FILES: dict[str, Callable[[LabelSet], bytes]] = {
     "coco": coco_writer.encode,
     "csv": table.encode,
     "cvat": cvat.encode,
+    "geojson": geojson.encode,
 }
 _FOLDERS: dict[str, Callable[[LabelSet, Path], None]] = {
     "dota": dota.write,
     "dota-task1": dota.write_task1,
     "yolo": yolo.write,
 }
-_SUFFIXES = {"": "coco", ".json": "coco", ".csv": "csv", ".xml": "cvat", ".yaml": "yolo", ".yml": "yolo"}
+_SUFFIXES = {
+    "": "coco",
+    ".json": "coco",
+    ".csv": "csv",
+    ".xml": "cvat",
+    ".yaml": "yolo",
+    ".yml": "yolo",
+    ".geojson": "geojson",
+}
 _ALIASES = {"yolo-obb": "yolo", "task1": "dota-task1", "odtk": "coco"}
 
 

@@ -58,7 +58,7 @@ def open_dataset(path: PathLike) -> Any:
 class Raster:
     """An open TIFF. An alpha band beyond the `bands` wanted only marks where there is data."""
 
-    def __init__(self, path: PathLike, bands: int) -> None:
+    def __init__(self, path: PathLike, bands: int | None) -> None:
         self.path, self.dataset, self.lock = path, open_dataset(path), threading.Lock()
         kinds = [each.name for each in self.dataset.colorinterp]
         self.bands = [band for band, kind in enumerate(kinds, 1) if kind != "alpha" or len(kinds) == bands]

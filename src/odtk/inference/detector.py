@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import NoReturn, Protocol, Self
 
 import numpy as np
 from msgspec import structs
@@ -18,7 +18,7 @@ from odtk.inference.ahead import ahead
 from odtk.inference.frames import Frame, batched, padded
 from odtk.inference.runtime import CapacityReached, Runtime, load_runtime
 from odtk.inference.sources import Image, Read, UnreadableImage, opened, size_of, windows_of
-from odtk.inference.tiles import Window, scan
+from odtk.inference.tiles import Look, Window, scan
 from odtk.pixels import check_pixels, rescale
 from odtk.spec import SCORE_THRESHOLD
 
@@ -26,6 +26,14 @@ TILE = 2048  # for a runtime that takes any size: the side of a tile, and of the
 _SMALLEST_PIECE = 32
 _MOST_AHEAD = 1 << 25  # an image with more pixels is not decoded before its turn
 _LEAST_WEIGHT = 1 << 16
+
+
+class TileLog(Protocol):
+    """Keeps what each tile of a large image file showed, so that a job can report progress and resume."""
+
+    def recall(self, image: PathLike, tile: Window) -> Detections | None: ...
+
+    def record(self, image: PathLike, tile: Window, found: Detections, share_done: float) -> None: ...
 
 
 class Detector:
@@ -53,7 +61,7 @@ class Detector:
         scaling = structs.replace(given, resize=resize or given.resize, max_size=max_size or given.max_size)
         self.spec = structs.replace(runtime.spec, input=scaling)
         self.runtime, self.score_threshold, self.batch = runtime, score_threshold, batch
-        self.on_tile: Callable[[float], None] | None = None  # told what share of a large image is done
+        self.tile_log: TileLog | None = None
         self._names = self.spec.names
 
     @classmethod
@@ -184,7 +192,9 @@ class Detector:
     def _large(self, image: Image, size: tuple[int, int], scale: float) -> Detections:
         scaled = max(round(size[1] * scale), 1), max(round(size[0] * scale), 1)
         with opened(image, self.spec.input) as read:
-            look = partial(self._look, read, scale, self.on_tile)
+            look: Look = partial(self._look, read, scale)
+            if self.tile_log is not None and not isinstance(image, np.ndarray):
+                look = partial(_logged, look, self.tile_log, image)
             found = scan(look, scaled, self.runtime.fixed_size or (TILE, TILE), self.spec)
         return self._result(Frame(scale=scale, found=found, source=_source(image)))
 
@@ -196,12 +206,10 @@ class Detector:
                 "raise --score-threshold, or export it with room for more"
             )
         side = max(size) * 2 // 3
-        look = partial(self._look, windows_of(canvas), 1.0, None)
+        look = partial(self._look, windows_of(canvas), 1.0)
         return scan(look, size, (side, side), self.spec)
 
-    def _look(
-        self, read: Read, scale: float, on_tile: Callable[[float], None] | None, windows: Sequence[Window]
-    ) -> Iterator[Detections]:
+    def _look(self, read: Read, scale: float, windows: Sequence[Window]) -> Iterator[Detections]:
         """The objects in windows of a scaled image, in its pixels."""
         origins = [(int(each.left / scale), int(each.top / scale)) for each in windows]
 
@@ -213,12 +221,20 @@ class Detector:
             (partial(prepare, window, origin), self._weight(window.width * window.height / min(scale, 1) ** 2))
             for window, origin in zip(windows, origins, strict=True)
         )
-        for done, (frame, origin) in enumerate(zip(self._finished(jobs), origins, strict=True), 1):
+        for frame, origin in zip(self._finished(jobs), origins, strict=True):
             found = self._result(Frame(found=frame.found))
             found.boxes[:, :2] += (origin[0] * scale, origin[1] * scale)
-            if on_tile is not None and len(windows) > 1:
-                on_tile(done / len(windows))
             yield found
+
+
+def _logged(look: Look, log: TileLog, image: PathLike, windows: Sequence[Window]) -> Iterator[Detections]:
+    known = [log.recall(image, window) for window in windows]
+    fresh = iter(look([window for window, found in zip(windows, known, strict=True) if found is None]))
+    for done, (window, found) in enumerate(zip(windows, known, strict=True), 1):
+        if found is None:
+            found = next(fresh)
+            log.record(image, window, found, done / len(windows))
+        yield found
 
 
 def _source(image: Image) -> Path | weakref.ref[np.ndarray]:

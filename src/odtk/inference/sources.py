@@ -41,21 +41,28 @@ def size_of(image: Image) -> tuple[int, int]:
 
 
 @contextmanager
+def unchecked(image: Image, bands: int | None = None) -> Iterator[Read]:
+    """Read windows of an image. A TIFF stays on the disk; anything else is decoded whole."""
+    if isinstance(image, np.ndarray):
+        yield windows_of(image)
+    elif reads_in_windows(image):
+        with Raster(image, bands) as raster:
+            yield raster.read
+    else:
+        yield windows_of(read_image(image))
+
+
+@contextmanager
 def opened(image: Image, spec: InputSpec) -> Iterator[Read]:
-    """Read windows of an image, checked against the model. A TIFF stays on the disk; anything else is decoded whole."""
+    """Read windows of an image, checked against a model."""
     name = "the array" if isinstance(image, np.ndarray) else image
     with ExitStack() as stack:
         with _blaming_the_image():
-            if isinstance(image, np.ndarray):
-                unchecked = windows_of(image)
-            elif reads_in_windows(image):
-                unchecked = stack.enter_context(Raster(image, spec.bands)).read
-            else:
-                unchecked = windows_of(read_image(image))
+            raw = stack.enter_context(unchecked(image, spec.bands))
 
         def read(left: int, top: int, width: int, height: int) -> np.ndarray | None:
             with _blaming_the_image():
-                pixels = unchecked(left, top, width, height)
+                pixels = raw(left, top, width, height)
                 return None if pixels is None else check_pixels(pixels, spec, name)
 
         yield read

@@ -1,0 +1,154 @@
+"""One process's part of a job: its images through the detector, into the journal and the pictures."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from odtk.console import note, progress_bar
+from odtk.detections import Detections
+from odtk.errors import OdtkError
+from odtk.files import PathLike
+from odtk.images import image_size
+from odtk.inference.ahead import ahead
+from odtk.inference.detector import Detector
+from odtk.inference.journal import Journal, folder_for
+from odtk.inference.pictures import Album
+from odtk.inference.settings import Settings
+from odtk.inference.sources import Image
+from odtk.inference.tiles import Window
+from odtk.spec import SCORE_THRESHOLD, ModelSpec
+
+_DALI_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp")
+_PICTURE_PIXELS = 1 << 22  # how many may be waiting to be drawn
+
+
+class Done(NamedTuple):
+    found: Detections
+    size: tuple[int, int]
+
+
+@dataclass
+class Share:
+    spec: ModelSpec
+    threshold: float  # the least score in pictures, crops and counts
+    done: dict[int, Done] = field(default_factory=dict)  # by the image's place in the whole job
+    failures: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Tiles:
+    """The detector's `TileLog`."""
+
+    journal: Journal
+    show: Callable[[float], None]
+
+    def recall(self, image: PathLike, tile: Window) -> Detections | None:
+        return self.journal.get(image, tile)
+
+    def record(self, image: PathLike, tile: Window, found: Detections, share_done: float) -> None:
+        self.journal.add(image, found, tile)
+        self.show(share_done)
+
+
+def _load(model: str, settings: Settings, device: str | None, processes: int) -> Detector:
+    batch = settings.batch
+    detector = Detector.load(
+        model,
+        device=device,
+        full_precision=settings.full_precision,
+        score_threshold=SCORE_THRESHOLD if settings.score_threshold is None else settings.score_threshold,
+        resize=settings.resize,
+        max_size=settings.max_size,
+        batch=batch if batch is None or batch < 1 else max(batch // processes, 1),
+    )
+    if settings.rotated_bbox and not detector.spec.rotated:
+        raise OdtkError(f"--rotated-bbox: {model} finds upright boxes only; train one with --rotated-bbox")
+    return detector
+
+
+def _through_dali(paths: Sequence[Path], spec: ModelSpec, device: str | None) -> Iterator[Image]:
+    """Each image's pixels. A damaged file stops DALI, so the detector gets the path to report, and DALI starts anew."""
+    from odtk.data.dali import dali_images
+    from odtk.world import parse_device
+
+    if (spec.input.dtype, spec.input.bands) != ("uint8", 3):
+        raise OdtkError(f"--with-dali: gives 8-bit RGB, but the model takes {spec.input.bands} of {spec.input.dtype}")
+    if others := [each for each in paths if each.suffix.lower() not in _DALI_SUFFIXES]:
+        raise OdtkError(f"--with-dali: reads JPEG, PNG, BMP and WebP only, not {others[0]}")
+    done = 0
+    while done < len(paths):
+        try:
+            for pixels in dali_images(paths[done:], parse_device(device)):
+                yield pixels
+                done += 1
+        except OdtkError as error:
+            if not str(error).startswith(tuple(map(str, paths[done : done + 16]))):  # DALI reads a few files ahead
+                raise
+            yield paths[done]
+            done += 1
+
+
+def run_share(
+    model: str,
+    settings: Settings,
+    names: Sequence[str],
+    paths: Sequence[Path],
+    stamp: str,
+    device: str | None,
+    rank: int,
+    processes: int,
+) -> Share:
+    """Run every `processes`-th image from `rank` on, but for those that the journal already holds."""
+    detector = _load(model, settings, device, processes)
+    given = settings.score_threshold
+    share = Share(detector.spec, detector.spec.confident if given is None else given)
+    journal = Journal(folder_for(settings.output[0]), stamp, rank)
+    album = Album(names, settings.draw, settings.crops, share.threshold) if settings.draw or settings.crops else None
+    mine, waiting = range(rank, len(paths), processes), []
+    for index in mine:
+        if (found := journal.get(paths[index])) is None:
+            waiting.append(index)
+        else:
+            share.done[index] = Done(found, image_size(paths[index]))
+    if share.done:
+        note(f"Resuming: {len(share.done):,} of {len(mine):,} images were done before")
+
+    def fail(error: OdtkError) -> None:
+        share.failures.append(str(error))
+        if len(paths) > 1:
+            note(f"odtk: skipped {error}")
+
+    def readable() -> Iterator[tuple[int, Done]]:
+        images: Iterator[Image] = (paths[index] for index in waiting)
+        if settings.with_dali:
+            images = _through_dali([paths[index] for index in waiting], detector.spec, device)
+        failed = 0
+        for index, found in zip(waiting, detector.stream(images, fail), strict=True):
+            if len(share.failures) == failed:
+                yield index, Done(replace(found, source=None), image_size(paths[index]))
+            failed = len(share.failures)
+
+    def saved(album: Album, index: int, done: Done) -> tuple[int, Done]:
+        album.save(index, paths[index], done.found)
+        return index, done
+
+    results = readable()
+    if album is not None:
+        jobs = (
+            (partial(saved, album, index, done), max(done.size[0] * done.size[1], 1 << 18)) for index, done in results
+        )
+        results = ahead(jobs, _PICTURE_PIXELS)
+    with progress_bar(rank == 0) as bar:
+        task = bar.add_task(f"{len(paths):,} images", total=len(mine), completed=len(share.done))
+
+        def show(part: float = 0) -> None:
+            bar.update(task, completed=len(share.done) + len(share.failures) + part * 0.99)
+
+        detector.tile_log = _Tiles(journal, show)
+        for index, done in results:
+            journal.add(paths[index], done.found)
+            share.done[index] = done
+            show()
+    return share
