@@ -88,7 +88,7 @@ def _rivals(
                 iou = measure(_load(columns, size, start + _lowest(waiting)), box, True)
                 found |= tl.where(iou > tl.cast(threshold, iou.dtype), waiting & -waiting, 0)
                 waiting &= waiting - 1
-            tl.store(rivals + ((image * span + word) * 32 + lane) * span + other, found)
+            tl.store(rivals + ((image * tl.num_programs(0) + word) * 32 + lane) * span + other, found)
 
 
 @triton.jit(do_not_specialize=["count", "words", "first"])
@@ -105,7 +105,9 @@ def _decide(
     state = tl.load(states + word)
     if state >> 32 != -1:
         other = tl.arange(0, span)[None, :]
-        mine = tl.load(rivals + ((image * span + word) * 32 + lane[:, None]) * span + other, other <= word, 0)
+        mine = tl.load(
+            rivals + ((image * tl.num_programs(0) + word) * 32 + lane[:, None]) * span + other, other <= word, 0
+        )
         while state >> 32 != -1:
             seen = tl.where(other == word, state, tl.load(states + other, other < word, 0, volatile=True))
             beaten, unsure = (mine & seen.to(tl.int32)) != 0, (mine & ~(seen >> 32).to(tl.int32)) != 0
@@ -194,7 +196,7 @@ def _suppress(
     span = min(32, _CHUNK) if words <= 32 else _CHUNK  # two sizes, so two compilations at most
     columns, states = boxes.new_empty(images, 8, words * 32), boxes.new_empty(images, words, dtype=torch.int64)
     groups = None if labels is None else labels.new_empty(images, words * 32)
-    rivals = boxes.new_empty(images, span, 32, span, dtype=torch.int32)
+    rivals = boxes.new_empty(images, min(words, span), 32, span, dtype=torch.int32)
     _lay_out[words, images](
         boxes, order, scores, labels, counts, count, words, columns, groups, states, flag, num_warps=1
     )
