@@ -62,6 +62,7 @@ SAMPLES = {  # name: (file, text)
     "dota-commas": ("a.txt", "86, 27, 126, 57, 114, 73, 74, 43, car, 0\n"),
     "task1": ("Task1_car.txt", "a 0.9 86 27 126 57 114 73 74 43\n"),
     "icdar": ("gt_a.txt", "86,27,126,57,114,73,74,43,$1,000\n"),
+    "icdar-tabs": ("gt_a.txt", "86\t27\t126\t57\t114\t73\t74\t43\t###\t\n,,,\n"),
     "yolo": ("a.txt", "0 0.43 0.27 0.63 0.57 0.57 0.73 0.37 0.43\n"),
     "yolo-polygon": ("a.txt", "0 0.43 0.27 0.63 0.57 0.57 0.73 0.37 0.43 0.4 0.35\n"),
     "rolabelimg": ("a.xml", voc(f"<robndbox>{tags('cx cy w h angle', BOX)}</robndbox>")),

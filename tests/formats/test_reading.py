@@ -36,7 +36,7 @@ def test_every_format_gives_the_same_car(tmp_path, sample):
             assert labels.rotated
             assert labels.heading == (sample == "hrsc")
             assert [(each.file_name, each.width, each.height) for each in labels.images] == [("a.png", 200, 100)]
-            assert labels.categories[labels.labels[0]].name.lower() == ("text" if sample == "icdar" else "car")
+            assert labels.categories[labels.labels[0]].name.lower() == ("text" if "icdar" in sample else "car")
             assert where(labels, 0).startswith(str(path))
 
 
@@ -201,6 +201,7 @@ LAUGHS = '<!DOCTYPE a [<!ENTITY a "aaaa"><!ENTITY b "&a;&a;&a;">]><annotation>&b
         ("a.txt", SAMPLES["dota"][1].encode("utf-16"), "UTF-8"),
         ("a.txt", SAMPLES["dota"][1] + "1 2 3 4 5", "line 4"),
         ("a.txt", SAMPLES["dota"][1] + "nan 27 126 57 114 73 74 43 car 0", "line 4: the box is not finite"),
+        ("a.txt", SAMPLES["dota"][1] + "#N/A 27 126 57 114 73 74 43 car 0", "line 4"),
         ("a.txt", "Dear reader,\nhello", "line 1"),
         ("a.txt", "3 0.5 0.5 0.1 0.1", "line 1: unknown class 3"),
         ("a.txt", "0 0.5 0.5 0.1 0.1 0.7", "angle"),

@@ -97,7 +97,8 @@ def read(source: Source, path: Path) -> LabelSet:
     chunks = [_columns(chunk, image_ids, category_ids) for chunk in _chunks(entries, place)]
     columns = {key: np.concatenate([each.pop(key) for each in chunks]) for key in list(chunks[0])}
     categories: Sequence[Category] = [
-        Category(each.id, str(each.id if each.name in (None, "") else each.name)) for each in file.categories or ()
+        Category(each.id, str(each.id if each.name in (None, "") else each.name).strip())
+        for each in file.categories or ()
     ]
     if not categories:
         categories = [Category(each, str(each)) for each in sorted(category_ids)] if truth is None else truth.categories

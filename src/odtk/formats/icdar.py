@@ -1,5 +1,6 @@
 """ICDAR 2015 and MLT: `gt_<image>.txt` with `x1,y1,...,x4,y4,transcription`, where `###` means ignore."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,9 +18,9 @@ def read(source: Source, files: Sequence[Path]) -> LabelSet:
         name = file.stem[3:] if file.stem.lower().startswith("gt_") else file.stem
         found.image(f"{file}: line {{}}", stem, stem.removesuffix(file.stem) + name)
         for number, line in lines(file):
-            fields = line.split(",")
+            fields = re.split("[,;\\s]+", line.replace('"', ""), maxsplit=8)
             with found.entry(number):
                 if len(fields) < 8:
                     raise OdtkError(f"expected 8 coordinates and a transcription, not {line[:80]!r}")
-                found.quad(Tag("text", number, fields[-1].strip(' \t"') == "###"), map(float, fields[:8]))
+                found.quad(Tag("text", number, fields[-1].rstrip(",; \t").endswith("###")), map(float, fields[:8]))
     return found.finish(["text"])

@@ -47,10 +47,10 @@ def spaced(rows: np.ndarray, digits: int) -> list[str]:
     return [" ".join([f"%.{digits}f"] * len(row)) % tuple(row) for row in rows.tolist()]
 
 
-def write_folder(folder: Path, files: Mapping[str, str]) -> None:
-    """Write every file aside first, so that a full disk leaves the folder as it was."""
+def write_folder(folder: Path, files: Mapping[str, str], below: str = "") -> None:
+    """Write every file aside first, so that a full disk leaves the folder as it was. Labels lie in `below`."""
     scratch = folder / f".{uuid.uuid4().hex[:8]}.part"
-    inner = {Path(name).parent for name in files}
+    inner = {Path(name).parent for name in files} | {Path(below)}
     try:
         for each in inner:
             if not (folder / each).resolve().is_relative_to(folder.resolve()):
@@ -67,5 +67,7 @@ def write_folder(folder: Path, files: Mapping[str, str]) -> None:
             shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
         raise OdtkError(f"{folder}: cannot be written: {error.strerror or error}") from error
-    if older := [name for name in walk(folder, (".txt",)) if name not in files]:
-        note(f"{folder}: also holds {len(older):,} older text files, such as {older[0]}, which were left as they are")
+    if older := [name for name in walk(folder / below, (".txt",)) if below + name not in files]:
+        note(
+            f"{folder / below}: also holds {len(older):,} older text files, such as {older[0]}, which were left as they are"
+        )

@@ -42,7 +42,7 @@ def _images(found: LabelSet, truth: LabelSet) -> np.ndarray:
     # Where train/1.jpg and val/1.jpg both reach the truth's val/1.jpg, only the better fit is that image.
     for shared in np.flatnonzero(np.bincount(index[index >= 0]) > 1).tolist():
         rivals = np.flatnonzero(index == shared)
-        [best] = match_names([known[shared]], [found.images[each].file_name for each in rivals])
+        [best] = match_names([known[shared]], [found.images[each].file_name for each in rivals.tolist()])
         if len(best) != 1:
             raise OdtkError(f"{found.source}: several images fit {known[shared]!r} of {truth.source}")
         index[np.delete(rivals, best)] = -1

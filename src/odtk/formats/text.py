@@ -17,6 +17,7 @@ MAX_JSON_BYTES = 2**31
 MAX_TEXT_BYTES = 2**29
 
 _NUMBER = re.compile(r"(?<![^\s,;])[-+]?[.\d]+(?:e[-+]?\d+)?(?![^\s,;])")
+_COMMENT = re.compile(r"#+(\s|\D*$)")  # not a spreadsheet's #N/A before the other numbers
 _HEADER = re.compile(r"[\w ]{1,40}:|.{0,80}\bx1\b")  # DOTA's "gsd:0.15", or a row of column names
 
 
@@ -93,7 +94,7 @@ def lines(path: Path) -> Iterator[tuple[int, str]]:
     started, title = False, None
     for number, line in enumerate(read_text(path).splitlines(), 1):
         line = line.strip()
-        if not line or line[0] == "#":
+        if not line.strip(",; \t") or (line[0] == "#" and _COMMENT.match(line)):
             continue
         if started or _NUMBER.match(line) or len(_NUMBER.findall(line[:1000])) >= 4:
             started = True

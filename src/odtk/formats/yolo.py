@@ -235,4 +235,4 @@ def write(labels: LabelSet, path: Path) -> None:
     files[path.name] = (
         f"train: images  # put the images here\nval: images  # change this to a split of its own\n{names}"
     )
-    output.write_folder(path.parent, files)
+    output.write_folder(path.parent, files, "labels/")
