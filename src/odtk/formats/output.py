@@ -68,6 +68,4 @@ def write_folder(folder: Path, files: Mapping[str, str], below: str = "") -> Non
     except OSError as error:
         raise OdtkError(f"{folder}: cannot be written: {error.strerror or error}") from error
     if older := [name for name in walk(folder / below, (".txt",)) if below + name not in files]:
-        note(
-            f"{folder / below}: also holds {len(older):,} older text files, such as {older[0]}, which were left as they are"
-        )
+        note(f"{folder / below}: also holds {len(older):,} older text files, such as {older[0]}, left as they were")
