@@ -1,5 +1,26 @@
-"""Exporting a checkpoint for ONNX Runtime, TensorRT, Triton and DeepStream."""
+"""Exporting a model for ONNX Runtime, OpenVINO, TensorRT, Triton and DeepStream."""
 
-from odtk.deploy.exporting import export
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["export"]
+from odtk.deploy.settings import Settings
+from odtk.errors import require
+from odtk.files import PathLike
+
+if TYPE_CHECKING:
+    from odtk.deploy.exporting import Export
+
+__all__ = ["Settings", "export"]
+
+
+def export(model: PathLike, out: PathLike, **options: Any) -> "Export":
+    """Write `out`, and compare its answers with the model's. The options are the fields of `Settings`."""
+    from odtk.deploy.planning import plan
+
+    model, out, settings = Path(model), Path(out), Settings(**options)
+    wanted = plan(model, out, settings)
+    for module in ("onnx", "onnxruntime"):
+        require(module, "onnx")
+    from odtk.deploy.exporting import run
+
+    return run(model, out, wanted, settings)

@@ -1,17 +1,117 @@
-"""From a checkpoint to a file for deployment."""
+"""From a checkpoint, or an earlier export, to files for deployment."""
 
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+
+from odtk.console import note
+from odtk.deploy import deepstream, triton
+from odtk.deploy.calibration import calibrate, sample_frames
+from odtk.deploy.comparison import Agreement, compare, generated_frame
+from odtk.deploy.engine import build_engine, choose_library
 from odtk.deploy.graph import assemble
+from odtk.deploy.planning import Plan, describe
+from odtk.deploy.settings import Settings
+from odtk.deploy.torchscript import TorchScriptRuntime, to_torchscript
 from odtk.deploy.tracing import trace
-from odtk.files import PathLike, replacing
-from odtk.inference.exported import ExportInfo
-from odtk.models.checkpoint import load_checkpoint
-from odtk.spec import SCORE_THRESHOLD
+from odtk.errors import OdtkError
+from odtk.files import replacing
+from odtk.inference.exported import ExportedRuntime, ExportInfo
+from odtk.inference.onnx_runtime import OnnxRuntime
+from odtk.inference.runtime import Runtime
+from odtk.inference.tensorrt_runtime import TensorRTRuntime, engine_info
+from odtk.inference.torch_runtime import TorchRuntime
+from odtk.models.checkpoint import Checkpoint, load_checkpoint
+
+_IMAGES_COMPARED = 4
 
 
-def export(model: PathLike, out: PathLike, *, size: int | tuple[int, int] | None = None) -> None:
-    checkpoint = load_checkpoint(model)
-    spec = checkpoint.spec
-    size = (size, size) if isinstance(size, int) else size or spec.input.size
-    info = ExportInfo(spec, size, spec.input.dtype, "fp32", SCORE_THRESHOLD, 1000)
+@dataclass(frozen=True)
+class Export:
+    """What was written. `agreement` is None for an engine without a GPU, and for a file that was only copied."""
+
+    path: Path
+    info: ExportInfo
+    agreement: Agreement | None
+    comparison: str  # the same in words
+
+    def __str__(self) -> str:
+        info = self.info
+        return f"{self.path}: {info.precision.upper()}, {info.size[1]} x {info.size[0]} pixels\n{self.comparison}"
+
+
+def run(model: Path, out: Path, plan: Plan, settings: Settings) -> Export:
+    if plan.to == "triton":
+        triton.check_repository(out, plan.name)
+    builds = plan.form == "tensorrt" and plan.source != "tensorrt"
+    if builds:
+        choose_library()
+    checkpoint = load_checkpoint(model) if plan.source == "torch" else None
+    info = describe(checkpoint.spec, plan, settings) if checkpoint else _earlier(model, plan, settings)
+    if settings.rotated_bbox and not info.spec.rotated:
+        raise OdtkError(f"--rotated-bbox: {model} was trained on upright boxes")
+    if plan.to == "deepstream":
+        deepstream.check_input(info.spec.input, model)
+    images = settings.images or settings.calibration_images
+    frames = list(sample_frames(images, info, _IMAGES_COMPARED)) if images else []  # a bad image stops us early
+
+    content, info = _convert(checkpoint, info, settings) if checkpoint else (model.read_bytes(), info)
+    if builds:
+        content, info = build_engine(content, info, settings.dynamic_batch_opts, settings.verbose)
+    path = _write(out, content, info, plan, settings)
+
+    if plan.form == "tensorrt" and not torch.cuda.is_available():
+        return Export(out, info, None, "Not compared with the checkpoint: an engine runs only on an NVIDIA GPU.")
+    if not checkpoint and not builds:
+        return Export(out, info, None, f"The model is a copy of {model}.")
+    reference: Runtime = TorchRuntime(checkpoint, "cpu", full_precision=True) if checkpoint else OnnxRuntime(model)
+    agreement = compare(reference, _opened(path, info, plan), frames or [generated_frame(info)])
+    where = f"{len(frames)} image(s) of {images}" if frames else "a generated picture"
+    return Export(out, info, agreement, f"Against {model} on {where}: {agreement}.")
+
+
+def _earlier(model: Path, plan: Plan, settings: Settings) -> ExportInfo:
+    if plan.source == "tensorrt":
+        return engine_info(model.read_bytes(), model)
+    info = OnnxRuntime(model, "cpu").info
+    if (
+        plan.form == "tensorrt"
+        and info.target == "onnx"
+        and (info.precision == "int8" or info.dtype not in ("uint8", "float32"))
+    ):
+        raise OdtkError(f"{model}: has unsigned or 16-bit integers, which TensorRT does not take; give the checkpoint")
+    return replace(info, max_batch=settings.dynamic_batch_opts[2])
+
+
+def _convert(checkpoint: Checkpoint, info: ExportInfo, settings: Settings) -> tuple[bytes, ExportInfo]:
+    if info.target == "torchscript":
+        return to_torchscript(checkpoint.network(), info)
+    parts, ranges = trace(checkpoint.network(), info.size), {}
+    if info.precision == "int8":
+        count = settings.calibration_batches * info.max_batch
+        ranges = calibrate(parts.body, info, settings.calibration_images, count, settings.calibration_table)
+    return assemble(parts, info, ranges).SerializeToString(), info
+
+
+def _write(out: Path, content: bytes, info: ExportInfo, plan: Plan, settings: Settings) -> Path:
+    """Returns where the model's own file went."""
+    if plan.to == "deepstream":
+        return deepstream.write_deepstream(out, plan.name, content, info, settings.dynamic_batch_opts[0])
+    if plan.to == "triton":
+        python = settings.backend == "python"
+        if info.builder.startswith("tensorrt_rtx") and not python:
+            note(
+                "Triton's tensorrt backend cannot load an engine of TensorRT-RTX: build with TensorRT, or add --backend python."
+            )
+        return triton.write_repository(out, plan.name, content, info, plan.form, python)
     with replacing(out) as scratch:
-        scratch.write_bytes(assemble(trace(checkpoint.network(), size), info).SerializeToString())
+        scratch.write_bytes(content)
+    return out
+
+
+def _opened(path: Path, info: ExportInfo, plan: Plan) -> ExportedRuntime:
+    if plan.form == "pytorch":
+        return TorchScriptRuntime(path, info)
+    return TensorRTRuntime(path) if plan.form == "tensorrt" else OnnxRuntime(path)

@@ -1,12 +1,15 @@
 """The exported graph: raw pixels in, final boxes out."""
 
 import json
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from odtk.deploy.builder import Graph, Value, onnx_type
+from odtk.deploy.precision import Range, to_half, to_int8
+from odtk.deploy.stem import reading_bytes, reading_rows
 from odtk.deploy.suppression import columns, suppress
 from odtk.deploy.tracing import Parts
 from odtk.inference.exported import INPUT, METADATA_KEY, OUTPUTS, ExportInfo
@@ -17,9 +20,10 @@ BOX_CONVENTION = (
 )
 
 
-def assemble(parts: Parts, info: ExportInfo) -> onnx.ModelProto:
+def assemble(parts: Parts, info: ExportInfo, ranges: Mapping[str, Range]) -> onnx.ModelProto:
+    """`ranges` are those of the body's activations, which only INT8 needs."""
     graph, spec = Graph(), info.spec
-    maps = _run_body(graph, parts.body.graph, info)
+    maps = _run_body(graph, parts.body, info, ranges)
 
     graph.scope = "boxes"
     logits, values = graph.include(parts.flatten, *(each.cast(np.float32) for each in maps))
@@ -53,47 +57,33 @@ def assemble(parts: Parts, info: ExportInfo) -> onnx.ModelProto:
     return model
 
 
-def _run_body(graph: Graph, body: onnx.GraphProto, info: ExportInfo) -> list[Value]:
+def _run_body(graph: Graph, body: onnx.GraphProto, info: ExportInfo, ranges: Mapping[str, Range]) -> list[Value]:
+    """On a CPU, normalising the image costs a tenth of the network's time, so the first convolution does what it can."""
     graph.scope = "input"
-    pixels = Value(graph, INPUT).cast(np.float32)
-    (height, width), bands = info.size, info.spec.input.bands
+    pixels, (height, width), bands = Value(graph, INPUT), info.size, info.spec.input.bands
     mean, gain = np.array(info.spec.input.mean), 1 / np.array(info.spec.input.std)
-    if info.planar:
+    for_cpu, grey = info.target == "onnx", round(mean.mean())
+
+    if (
+        for_cpu
+        and (info.precision, info.dtype) == ("int8", "uint8")
+        and (plain := reading_bytes(body, mean - grey, gain))
+    ):
+        images = graph.op("DequantizeLinear", graph.op("Transpose", pixels, perm=[0, 3, 1, 2]), 1.0, np.uint8(grey))
+        body, ranges = plain, {name: each for name, each in ranges.items() if name != body.input[0].name}
+    elif info.planar:
         images = (pixels - mean.reshape(-1, 1, 1)) * gain.reshape(-1, 1, 1)
     else:
-        rows = pixels.reshape(0, 1, height, width * bands) - np.tile(mean, width)  # long rows vectorise
-        if info.precision == "fp32" and (by_rows := _reading_rows(body, gain)):
-            images, body = rows, by_rows
+        images = pixels.cast(np.float32).reshape(0, 1, height, width * bands) - np.tile(
+            mean, width
+        )  # long rows vectorise
+        if for_cpu and info.precision == "fp32" and (by_rows := reading_rows(body, gain)):
+            body = by_rows
         else:
-            images = graph.op(
-                "Transpose", (rows * np.tile(gain, width)).reshape(0, height, width, bands), perm=[0, 3, 1, 2]
-            )
+            images = (images * np.tile(gain, width)).reshape(0, height, width, bands)
+            images = graph.op("Transpose", images, perm=[0, 3, 1, 2])
+
     graph.scope = "network"
-    return graph.include(body, images.cast(np.float16) if info.precision == "fp16" else images)
-
-
-def _reading_rows(body: onnx.GraphProto, gain: np.ndarray) -> onnx.GraphProto | None:
-    """The body for (B, 1, H, W * C) without the gain, or None unless only plain convolutions read the image.
-
-    Their kernels are laid out as interleaved rows, which spares a transposition and a product of the whole image.
-    """
-    changed, bands = onnx.GraphProto(), len(gain)
-    changed.CopyFrom(body)
-    weights = {tensor.name: tensor for tensor in changed.initializer}
-    for node in [node for node in changed.node if body.input[0].name in node.input]:
-        given = {each.name: each for each in node.attribute}
-        if node.op_type != "Conv" or node.input[1] not in weights or "pads" not in given:
-            return None
-        if given["group"].i != 1 or list(given["dilations"].ints) != [1, 1]:
-            return None
-        kernel = numpy_helper.to_array(weights[node.input[1]]).transpose(0, 2, 3, 1) * gain.astype(np.float32)
-        node.input[1] = f"{node.output[0]}/rows"
-        changed.initializer.append(
-            numpy_helper.from_array(kernel.reshape(len(kernel), 1, kernel.shape[1], -1), node.input[1])
-        )
-        for name in ("kernel_shape", "strides", "pads"):
-            given[name].ints[:] = [side * (bands if axis % 2 else 1) for axis, side in enumerate(given[name].ints)]
-    read = {name for node in changed.node for name in node.input}
-    for tensor in [tensor for tensor in changed.initializer if tensor.name not in read]:
-        changed.initializer.remove(tensor)
-    return changed
+    if info.precision == "fp16":
+        return graph.include(to_half(body), images.cast(np.float16))
+    return graph.include(to_int8(body, ranges, signed=not for_cpu) if info.precision == "int8" else body, images)

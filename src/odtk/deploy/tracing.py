@@ -1,12 +1,14 @@
 """The parts of a network that PyTorch defines, each as an ONNX graph with a dynamic batch."""
 
 import io
+import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +18,7 @@ from odtk.models.network import Network
 
 
 class Parts(NamedTuple):
-    body: onnx.ModelProto  # normalised images (B, C, H, W) to maps
+    body: onnx.GraphProto  # normalised images (B, C, H, W) to maps
     flatten: onnx.GraphProto  # maps to logits (B, places, classes) and values (B, places, D)
     decode: onnx.GraphProto  # values (N, D) and priors (N, P) to boxes (N, 5)
     priors: np.ndarray  # (places, P)
@@ -48,6 +50,17 @@ def _trace(module: nn.Module, inputs: Sequence[Tensor]) -> onnx.ModelProto:
     return onnx.load_from_string(file.getvalue())
 
 
+def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With constants and batch norms folded and copies removed, by the passes of ONNX Runtime that stay standard."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = f"{folder}/body.onnx"
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnx.load(options.optimized_model_filepath)
+
+
 @torch.no_grad()
 def trace(network: Network, size: tuple[int, int]) -> Parts:
     maps: list[Tensor] = []
@@ -62,4 +75,4 @@ def trace(network: Network, size: tuple[int, int]) -> Parts:
     outputs = network.coder.flatten(maps)
     flatten = _trace(_Function(lambda *maps: network.coder.flatten(maps)[:2]), maps)
     decode = _trace(_Function(network.coder.decode), [outputs.values[0, :2], outputs.priors[:2]])
-    return Parts(body, flatten.graph, decode.graph, outputs.priors.numpy(), outputs.values.shape[2])
+    return Parts(_simplified(body).graph, flatten.graph, decode.graph, outputs.priors.numpy(), outputs.values.shape[2])

@@ -1,5 +1,6 @@
 """What an exported model says about itself and what it answers, whichever runtime runs it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Literal
 
@@ -24,10 +25,12 @@ OUTPUTS: dict[str, tuple[str, tuple[int | None, ...]]] = {
 }
 
 Precision = Literal["fp32", "fp16", "int8"]
+# What a graph is shaped for. DeepStream's input is (B, C, H, W). TorchScript's outputs are candidates, before NMS.
+Target = Literal["onnx", "tensorrt", "deepstream", "torchscript"]
 
 
 class ExportInfo(msgspec.Struct, frozen=True):
-    """Stored as JSON in an ONNX file's metadata, after an engine's plan, and in a Triton model's parameters."""
+    """Stored as JSON in an ONNX file's metadata, in an engine's name, and in a Triton model's parameters."""
 
     spec: ModelSpec
     size: tuple[int, int]  # the input's height and width
@@ -35,11 +38,17 @@ class ExportInfo(msgspec.Struct, frozen=True):
     precision: Precision
     score_threshold: float
     capacity: int  # boxes an image
-    planar: bool = False  # the input is (B, C, H, W), for DeepStream
+    target: Target = "onnx"
+    max_batch: int = 16  # for an engine or a server
+    builder: str = ""  # for an engine: TensorRT's module and version
     version: int = VERSION
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
+
+    @property
+    def planar(self) -> bool:
+        return self.target == "deepstream"
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
@@ -67,6 +76,30 @@ class ExportInfo(msgspec.Struct, frozen=True):
                 raise CapacityReached(f"an image holds more than this export's {self.capacity} objects")
             columns = boxes[:wanted].copy(), scores[:wanted].copy(), labels[:wanted].astype(np.int64)
             found.append(Detections(*columns, names=self.spec.names, heading=self.spec.heading))
+        if self.target == "torchscript":
+            from odtk.geometry import nms
+
+            return [each[nms(each.boxes, each.scores, self.spec.nms_iou, each.labels)] for each in found]
+        return found
+
+
+class ExportedRuntime(ABC):
+    """A `Runtime` for an exported model. A subclass only has to run the graph."""
+
+    def __init__(self, info: ExportInfo, on_gpu: bool) -> None:
+        self.info, self.spec = info, info.spec
+        self.fixed_size: tuple[int, int] | None = info.size
+        self.batch_pixels = 1 << (23 if on_gpu else 18)
+
+    @abstractmethod
+    def outputs(self, inputs: np.ndarray) -> Mapping[str, np.ndarray]:
+        """The graph's outputs for at most `info.max_batch` images, which are in its own layout and type."""
+
+    def __call__(self, pixels: np.ndarray, score_threshold: float) -> list[Detections]:
+        info, found = self.info, []
+        for start in range(0, len(pixels), info.max_batch):
+            outputs = self.outputs(info.as_input(pixels[start : start + info.max_batch]))
+            found += info.detections(outputs, score_threshold)
         return found
 
 

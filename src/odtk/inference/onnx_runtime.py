@@ -1,14 +1,17 @@
-"""Running an exported ONNX file on ONNX Runtime, without torch."""
+"""Running an exported ONNX file on ONNX Runtime or OpenVINO, without torch."""
 
 import os
+import sys
+import threading
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
-from odtk.detections import Detections
 from odtk.errors import OdtkError, require
 from odtk.files import PathLike
-from odtk.inference.exported import INPUT, METADATA_KEY, OUTPUTS, decode_info
+from odtk.inference.exported import INPUT, METADATA_KEY, OUTPUTS, ExportedRuntime, decode_info
 
 
 def open_session(model: PathLike | bytes, device: str | None = None) -> Any:
@@ -16,7 +19,7 @@ def open_session(model: PathLike | bytes, device: str | None = None) -> Any:
     ort = require("onnxruntime", "onnx")
     kind, _, index = (device or "").partition(":")
     if kind not in ("", "cpu", "cuda") or (index and not index.isdecimal()):
-        raise OdtkError(f"--device {device}: an ONNX file runs on cpu, cuda or cuda:N")
+        raise OdtkError(f"--device {device}: an ONNX file runs on cpu, openvino, cuda or cuda:N")
     providers: list[Any] = ["CPUExecutionProvider"]
     if kind != "cpu" and "CUDAExecutionProvider" in ort.get_available_providers():
         providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(index or 0)}))
@@ -36,14 +39,41 @@ def open_session(model: PathLike | bytes, device: str | None = None) -> Any:
     return session
 
 
-class OnnxRuntime:
-    def __init__(self, model: PathLike, device: str | None = None) -> None:
-        self.session = open_session(model, device)
-        self.info = decode_info(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY), model)
-        self.spec = self.info.spec
-        self.fixed_size: tuple[int, int] | None = self.info.size
-        self.batch_pixels = 1 << (23 if "CUDAExecutionProvider" in self.session.get_providers() else 18)
+def _openvino(model: PathLike) -> tuple[Callable[[np.ndarray], Any], str | None]:
+    """A function from inputs to outputs by name, and the file's metadata."""
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # importing would report usage
+    core = require("openvino", "openvino").Core()
+    try:
+        network = core.read_model(os.fspath(model))
+        key = ["framework", METADATA_KEY]
+        metadata = network.get_rt_info(key).astype(str) if network.has_rt_info(key) else None
+        network.reshape([1, *list(network.input().partial_shape)[1:]])  # it is much faster with every size known
+        # Its default, bfloat16, would apply to the boxes too, and cannot hold a position to within a pixel.
+        compiled = core.compile_model(network, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    except RuntimeError as error:
+        raise OdtkError(f"{model}: OpenVINO cannot load it: {str(error).strip().splitlines()[-1]}") from error
+    local = threading.local()
 
-    def __call__(self, pixels: np.ndarray, score_threshold: float) -> list[Detections]:
-        outputs = self.session.run(list(OUTPUTS), {INPUT: self.info.as_input(pixels)})
-        return self.info.detections(dict(zip(OUTPUTS, outputs, strict=True)), score_threshold)
+    def run(inputs: np.ndarray) -> Any:
+        if not hasattr(local, "request"):
+            local.request = compiled.create_infer_request()
+        return local.request.infer(inputs, share_inputs=True)
+
+    return run, metadata
+
+
+class OnnxRuntime(ExportedRuntime):
+    """`device` is cpu, cuda or cuda:N for ONNX Runtime, or openvino to run on the CPU with OpenVINO."""
+
+    def __init__(self, model: PathLike, device: str | None = None) -> None:
+        if device == "openvino":
+            self._run, metadata = _openvino(model)
+            super().__init__(replace(decode_info(metadata, model), max_batch=1), on_gpu=False)
+            return
+        session = open_session(model, device)
+        self._run = lambda inputs: dict(zip(OUTPUTS, session.run(list(OUTPUTS), {INPUT: inputs}), strict=True))
+        info = decode_info(session.get_modelmeta().custom_metadata_map.get(METADATA_KEY), model)
+        super().__init__(info, on_gpu="CUDAExecutionProvider" in session.get_providers())
+
+    def outputs(self, inputs: np.ndarray) -> Mapping[str, np.ndarray]:
+        return self._run(inputs)

@@ -1,0 +1,23 @@
+"""`odtk export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from odtk.deploy import Settings
+
+
+def export(model: Path, out: Path, /, *, settings: Annotated[Settings, Parameter(name="*")] = Settings()) -> None:  # noqa: B008
+    """Export a model to ONNX, a TensorRT engine, a Triton repository or DeepStream.
+
+    Parameters
+    ----------
+    model
+        A checkpoint. An exported .onnx file can also become an engine, and either can go to Triton.
+    out
+        An .onnx, .plan or .engine file, or a folder for --to triton or --to deepstream.
+    """
+    from odtk import deploy
+
+    print(deploy.export(model, out, **vars(settings)))
