@@ -3,6 +3,7 @@
 import os
 import pickle
 import socket
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +18,15 @@ from odtk.errors import OdtkError
 from odtk.hardware import default_device
 
 T = TypeVar("T")
+GRACE_SECONDS = 30  # for the other workers to stop by themselves, once one has
+
+
+class _Ended(OdtkError):
+    """A worker left no result. Another's own error, if there is one, is the likelier cause."""
+
+
+class _Abandoned(OdtkError):
+    """Only ever the effect of some other failure."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ def _together(operation: Callable[..., Any], *arguments: Any) -> None:
     try:
         operation(*arguments)
     except RuntimeError as error:
-        raise OdtkError("another process of this job has stopped or cannot be reached") from error
+        raise _Abandoned("another process of this job has stopped or cannot be reached") from error
 
 
 def parse_device(name: str | None) -> torch.device:
@@ -75,20 +85,37 @@ def _join(job: Callable[[World], T], on_gpu: bool) -> T:
     device = parse_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_gpu else "cpu")
     if on_gpu:
         torch.cuda.set_device(device)
-    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
     try:
-        return job(World(device, dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+        dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
+    except (RuntimeError, ValueError) as error:
+        master, reason = f"{os.getenv('MASTER_ADDR')}:{os.getenv('MASTER_PORT')}", str(error).partition("\n")[0]
+        raise OdtkError(f"this job's processes could not meet at --master {master}: {reason}") from error
+    finished = False
+    try:
+        result = job(World(device, dist.get_rank(), dist.get_world_size(), int(os.getenv("LOCAL_WORLD_SIZE", 1))))
+        finished = True
+        return result
     finally:
-        dist.destroy_process_group()
+        if finished or not on_gpu:  # after a failure, NCCL would wait here for the others
+            dist.destroy_process_group()
 
 
 def _worker(rank: int, job: Callable[[World], Any], on_gpu: bool, variables: dict[str, str], folder: Path) -> None:
     os.environ.update(variables, RANK=str(rank), LOCAL_RANK=str(rank))
+    torch.set_num_threads(max(torch.get_num_threads() // int(variables["LOCAL_WORLD_SIZE"]), 1))
     try:
         result = _join(job, on_gpu)
-    except (OdtkError, KeyboardInterrupt) as error:
+    except (OdtkError, OSError, KeyboardInterrupt) as error:
         result = error
     (folder / str(rank)).write_bytes(pickle.dumps(result))
+    sys.exit(isinstance(result, BaseException))  # a failure makes the parent end workers that wait for this one
+
+
+def _result(folder: Path, rank: int, exit_code: int) -> Any:
+    if (path := folder / str(rank)).exists():
+        return pickle.loads(path.read_bytes())
+    how = f"was killed by signal {-exit_code}" if exit_code < 0 else f"ended with exit code {exit_code}"
+    return _Ended(f"worker {rank} of this job {how}")
 
 
 def spawn(job: Callable[[World], T], processes: int, on_gpu: bool) -> T:
@@ -101,18 +128,20 @@ def spawn(job: Callable[[World], T], processes: int, on_gpu: bool) -> T:
     with tempfile.TemporaryDirectory() as folder:
         workers = torch.multiprocessing.spawn(_worker, (job, on_gpu, variables, Path(folder)), processes, join=False)
         try:
-            while not workers.join(grace_period=30):
+            while not workers.join(grace_period=GRACE_SECONDS):
                 pass
-        except torch.multiprocessing.ProcessExitedException as error:
-            raise OdtkError(f"a worker of this job was killed: {error}") from error
+        except torch.multiprocessing.ProcessExitedException:
+            pass  # the results tell why
         except KeyboardInterrupt:
-            for process in workers.processes:  # they had the same signal, and are saving
-                process.join(60)
+            for process in workers.processes:
+                process.terminate()  # a training loop takes this as a request to save and stop
+            for process in workers.processes:
+                process.join(GRACE_SECONDS)
                 process.kill()
             raise
-        results = [pickle.loads(Path(folder, str(rank)).read_bytes()) for rank in range(processes)]
+        results = [_result(Path(folder), rank, process.exitcode) for rank, process in enumerate(workers.processes)]
     if errors := [each for each in results if isinstance(each, BaseException)]:
-        raise min(errors, key=lambda error: "another process" in str(error))
+        raise min(errors, key=lambda error: (isinstance(error, _Abandoned), isinstance(error, _Ended)))
     return results[0]
 
 
@@ -120,6 +149,8 @@ def run_everywhere(job: Callable[[World], T], device: str | None) -> T:
     """Run `job` under torchrun if that started us, or else on `device`, or else on every local GPU."""
     chosen = parse_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        if device and ":" in device:
+            raise OdtkError(f"--device {device}: under torchrun each process has a GPU of its own; give cuda or cpu")
         return _join(job, chosen.type == "cuda")
     if device is None and torch.cuda.device_count() > 1:
         return spawn(job, torch.cuda.device_count(), on_gpu=True)

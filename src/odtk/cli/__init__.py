@@ -1,5 +1,6 @@
 """The `odtk` command. Modules here parse and print; each imports its work only once it is run."""
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -16,6 +17,7 @@ def _app(wanted: Sequence[str]) -> App:
     app = App(
         name="odtk",
         help="Find rotated objects in images.",
+        help_epilogue="Before the command, `--master ADDRESS:PORT` says where a job's processes meet, on many GPUs.",
         version=lambda: version("odtk"),
         default_parameter=Parameter(negative=(), consume_multiple=True),
         result_action="return_value",
@@ -25,10 +27,22 @@ def _app(wanted: Sequence[str]) -> App:
     return app
 
 
+def _take_master(arguments: list[str]) -> list[str]:
+    """Act on a leading --master, and return the rest."""
+    if not arguments or arguments[0].partition("=")[0] != "--master":
+        return arguments
+    _, value, *rest = [*arguments[0].split("=", 1), *arguments[1:]] if arguments != ["--master"] else ["", ""]
+    address, _, port = value.rpartition(":")
+    if not (address and port.isdecimal() and 0 < int(port) < 1 << 16):
+        raise OdtkError(f"--master {value}: expected ADDRESS:PORT, such as 127.0.0.1:29500")
+    os.environ.update(MASTER_ADDR=address.strip("[]"), MASTER_PORT=port)
+    return rest
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. A fault in the input ends in one line and exit code 1."""
     try:
-        _app(COMMANDS)(sys.argv[1:] if arguments is None else list(arguments))
+        _app(COMMANDS)(_take_master(sys.argv[1:] if arguments is None else list(arguments)))
     except (OdtkError, OSError) as error:
         note(f"odtk: error: {error}")
         sys.exit(1)

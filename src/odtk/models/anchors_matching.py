@@ -23,7 +23,7 @@ class Matches(NamedTuple):
 
 
 def _own_anchors(anchors: Tensor, boxes: Tensor, iou: Tensor, best: Tensor) -> dict[int, int]:
-    """A different anchor for each box, as {anchor: box}. Of two with the same best, the worse fit takes its next best."""
+    """A different anchor for each box, as {anchor: box}. Where two share a best, the worse fit takes its next."""
     owners: dict[int, int] = {}
     waiting = list(range(len(boxes)))
     while True:

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from odtk.errors import OdtkError
 from odtk.files import PathLike, replacing
-from odtk.models.folding import FoldedBody, Step
+from odtk.models.folding import FoldedBody, Step, list_steps
 from odtk.models.network import Network, build_body
+from odtk.models.nvidia import read_nvidia
 from odtk.spec import ModelSpec
 
 VERSION = 1
@@ -24,6 +25,7 @@ class Checkpoint:
     weights: dict[str, Tensor]  # the body's best state so far
     steps: list[Step] | None = None  # the body in folded form, where it has one
     training: dict[str, Any] | None = None  # what resuming needs
+    iteration: int = 0  # how far NVIDIA's ODTK had trained it, if the file is one of theirs
 
     def network(self) -> Network:
         """The model for inference, in float32 on the CPU."""
@@ -48,13 +50,25 @@ def save_checkpoint(checkpoint: Checkpoint, path: PathLike) -> None:
         scratch.write_bytes(content.getbuffer())
 
 
+def _from_nvidia(fields: dict[str, Any], path: PathLike) -> Checkpoint:
+    try:
+        theirs = read_nvidia(fields)
+        body = build_body(spec := theirs.spec())
+        return Checkpoint(spec, theirs.weights(body), list_steps(body), iteration=theirs.iteration)
+    except OdtkError as error:
+        raise OdtkError(f"{path}: not a usable checkpoint of NVIDIA's ODTK: {error}") from error
+
+
 def load_checkpoint(path: PathLike) -> Checkpoint:
+    """Read one of our checkpoints or one of NVIDIA's."""
     if not Path(path).is_file():
         raise OdtkError(f"{path}: no such model file")
     try:
         fields = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file fails in the zip reader or the unpickler, in many ways
         raise OdtkError(f"{path}: not a checkpoint, cut off, or holding more than tensors and plain values") from error
+    if isinstance(fields, dict) and {"backbone", "state_dict"} <= fields.keys():
+        return _from_nvidia(fields, path)
     if not isinstance(fields, dict) or not isinstance(fields.get("odtk_version"), int):
         raise OdtkError(f"{path}: not an odtk checkpoint")
     if fields["odtk_version"] > VERSION:

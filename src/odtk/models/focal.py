@@ -43,5 +43,5 @@ class _Focal(torch.autograd.Function):
 
 
 def focal_loss(logits: Tensor, counted: Tensor, positives: tuple[Tensor, Tensor, Tensor]) -> Tensor:
-    """(B,) sums, in float32, over the `counted` (B, K) rows of (B, K, C) logits. `positives` index those that are true."""
+    """(B,) sums, in float32, over the `counted` (B, K) rows of (B, K, C) logits. `positives` index the true ones."""
     return _Focal.apply(logits, counted, *positives)

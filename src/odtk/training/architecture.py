@@ -7,6 +7,7 @@ from odtk.data.dataset import Dataset
 from odtk.data.survey import choose_scale, with_pixel_range, with_sizes
 from odtk.detections import Category
 from odtk.errors import OdtkError
+from odtk.models.backbones import IMAGENET, RANDOM
 from odtk.models.checkpoint import Checkpoint
 from odtk.models.pyramid import PRESETS
 from odtk.spec import AnchorSpec, Arch, InputSpec, ModelSpec
@@ -27,7 +28,9 @@ def _choose_arch(settings: Settings, base: ModelSpec | None) -> tuple[Arch, tupl
     arch = settings.arch or (base.arch if base else "retinanet" if retinanet_only else "small")
     if arch not in (*PRESETS, "retinanet"):
         raise OdtkError(f"--arch {arch}: choose from {', '.join(PRESETS)} and retinanet")
-    backbones = tuple(settings.backbone) or (base.backbones if base else ())
+    backbones = tuple(dict.fromkeys(settings.backbone)) or (base.backbones if base else ())
+    if len(backbones) > 1 and settings.backbone_weights not in (IMAGENET, RANDOM):
+        raise OdtkError("--backbone-weights FILE holds one backbone's weights, and --backbone names several")
     if arch == "retinanet":
         return arch, backbones or ("ResNet50FPN",)
     if len(backbones) > 1:
@@ -88,6 +91,8 @@ def resumed_spec(settings: Settings, dataset: Dataset, checkpoint: Checkpoint) -
         asked = choose_spec(Settings(**(vars(settings) | spare)), dataset, stored)
         if len(asked.categories) == len(stored.categories):
             stored = replace(stored, categories=asked.categories, input=asked.input, heading=asked.heading)
+    if stored.anchors and settings.anchor_ious:  # these change how it learns, not what its outputs mean
+        stored = replace(stored, anchors=replace(stored.anchors, ious=settings.anchor_ious))
     rescaled = settings.scale or settings.resize or settings.max_size
     differences = {
         "classes": asked.names != stored.names[: len(asked.names)],
@@ -104,13 +109,19 @@ def resumed_spec(settings: Settings, dataset: Dataset, checkpoint: Checkpoint) -
     return stored
 
 
+def _anchor_layout(spec: ModelSpec) -> object:
+    """What gives the channels of a RetinaNet's last layers their meaning."""
+    return spec.rotated, spec.anchors and replace(spec.anchors, ious=(0, 0))
+
+
 def transfer(body: nn.Module, spec: ModelSpec, source: Checkpoint) -> None:
     """Copy into `body` each of the source's weights that means the same there."""
     own = body.state_dict()
     fitting: dict[str, Tensor] = {k: v for k, v in source.weights.items() if k in own and v.shape == own[k].shape}
     if spec.arch == "retinanet":
-        if spec.names != source.spec.names:
-            fitting = {name: value for name, value in fitting.items() if not name.startswith("cls_head.8.")}
+        same_anchors = _anchor_layout(spec) == _anchor_layout(source.spec)
+        kept = {"cls_head.8": same_anchors and spec.names == source.spec.names, "box_head.8": same_anchors}
+        fitting = {name: value for name, value in fitting.items() if kept.get(name.rpartition(".")[0], True)}
     else:  # an output layer has a row for each class, then the box's rows
         old, new = source.spec.names, spec.names
         for name in (name for name in own if name.startswith("outputs.")):

@@ -11,6 +11,9 @@ from pathlib import Path
 from odtk.console import note
 from odtk.errors import OdtkError, require
 
+# NVIDIA's ODTK posts these under other names than it gives TensorBoard, and dashboards depend on both.
+_POSTED_AS = {"focal_loss": "focal loss", "box_loss": "box loss", "learning_rate": "lr"}
+
 
 class Monitors:
     """Posting happens in a thread of its own, so a slow or dead server never holds up training."""
@@ -39,9 +42,8 @@ class Monitors:
             if self.writer:
                 self.writer.add_scalar(name, value, iteration)
             if self.poster and self.forms.qsize() < 1000:
-                self.forms.put(
-                    urllib.parse.urlencode({"time": time.time_ns(), "metric": name, "value": value}).encode()
-                )
+                form = {"time": time.time_ns(), "metric": _POSTED_AS.get(name, name), "value": value}
+                self.forms.put(urllib.parse.urlencode(form).encode())
 
     def close(self) -> None:
         if self.writer:

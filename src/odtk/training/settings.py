@@ -97,7 +97,7 @@ class Settings:
     full_precision: bool = False
     """Compute in float32 throughout."""
     with_apex: bool = False
-    """Ask for mixed precision, which is the default. Apex itself is not used."""
+    """For old scripts: PyTorch's own mixed precision and gradient sharing, which are the default, replace Apex."""
     with_dali: bool = False
     """Decode and augment with NVIDIA DALI."""
     logdir: Path | None = None
@@ -121,8 +121,9 @@ class Settings:
         if isinstance(self.backbone, str):
             object.__setattr__(self, "backbone", (self.backbone,))
         for field in fields(self):
-            value = getattr(self, field.name)
-            for number in value if isinstance(value, tuple | list) else [value]:
+            if isinstance(value := getattr(self, field.name), list):
+                object.__setattr__(self, field.name, value := tuple(value))
+            for number in value if isinstance(value, tuple) else [value]:
                 if not isinstance(number, int | float):
                     continue
                 if not math.isfinite(number) or (number < 0 and field.name not in _ANY_SIGN):
@@ -132,7 +133,11 @@ class Settings:
         for name in ("jitter", "augment_free_rotate", "anchor_ious"):
             if (pair := getattr(self, name)) and pair[0] > pair[1]:
                 raise OdtkError(f"{flag(name)} takes the lower value first, not {pair[0]} {pair[1]}")
-        rivals = ("minutes", "iters"), ("scale", "resize"), ("scale", "jitter"), ("with_apex", "full_precision")
+        if self.anchor_ious and self.anchor_ious[1] > 1:
+            raise OdtkError(f"--anchor-ious cannot be {self.anchor_ious[1]}: an IoU is at most 1")
+        if self.fine_tune and self.backbone_weights != "imagenet":
+            raise OdtkError("give --fine-tune or --backbone-weights, not both")
+        rivals = ("minutes", "iters"), ("scale", "resize"), ("scale", "jitter")
         for first, second in rivals:
             if getattr(self, first) and getattr(self, second):
                 raise OdtkError(f"give {flag(first)} or {flag(second)}, not both")
