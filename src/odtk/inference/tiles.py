@@ -18,8 +18,9 @@ from odtk.geometry import box_iou, nms, to_corners
 from odtk.spec import ModelSpec
 
 SLACK = 8  # two tiles may place one centre this far apart, so their cores share a strip, which NMS then settles
-EDGE = 3  # a box this near a tile's edge may go on beyond it
-COVERED = 0.6  # the share of a cut box that a box of the whole object holds, at the least
+EDGE = 6  # a box this near a tile's edge may go on beyond it
+MOST_LOOKS = 3
+COVERED = 0.5  # the share of a cut box that a box of the whole object holds, at the least
 
 
 class Window(NamedTuple):
@@ -117,11 +118,16 @@ def _mended(
         if score < spec.confident / 2:  # too doubtful to be worth a pass of the network
             yield piece
             continue
-        pieces = cut[open_ & (_shares(piece, cut)[0] > 0.05) | (np.arange(len(cut)) == row)]
-        window = _around(to_corners(pieces.boxes).reshape(-1, 2), size, tile, spec.input.multiple)
-        (seen,) = look([window])
-        holds = (_shares(piece, seen)[0] > COVERED) & (seen.scores > min(score, spec.confident) / 2)
-        best = seen[holds.argmax()] if holds.any() else piece
+        best, extent = piece, cut[open_ & (_shares(piece, cut)[0] > 0.05) | (np.arange(len(cut)) == row)]
+        for _ in range(MOST_LOOKS):  # each look may show that the object goes on further still
+            window = _around(to_corners(extent.boxes).reshape(-1, 2), size, tile, spec.input.multiple)
+            (seen,) = look([window])
+            holds = (_shares(best, seen)[0] > COVERED) & (seen.scores > min(score, spec.confident) / 2)
+            if not holds.any():
+                break
+            best = extent = seen[holds.argmax()]
+            if not _is_cut(best.boxes, window, size)[0]:
+                break
         open_ &= _shares(cut, best)[:, 0] <= COVERED
         yield best
 

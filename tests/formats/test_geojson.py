@@ -1,0 +1,124 @@
+import json
+
+import numpy as np
+import pytest
+import shapely
+
+from odtk import Detections, OdtkError
+from odtk.detections import Category, ImageInfo, LabelSet
+from odtk.formats import geojson, read_labels
+from odtk.geometry import to_corners
+from tests.geotiffs import UTM, Affine, rasterio, write_geotiff
+
+BLANK = np.zeros((200, 200, 1), np.uint8)
+BOXES = np.array([[100, 80, 40, 10, 0.5], [30, 150, 8, 20, -2.5], [160, 40, 30, 12, 3]])
+GRIDS = {
+    "projected": ("EPSG:32631", Affine(0.5, 0, 700_000, 0, -0.5, 6_500_000)),
+    "geographic": ("EPSG:4326", Affine(1e-5, 0, 10, 0, -1e-5, 60)),
+    "rotated": ("EPSG:32631", UTM @ Affine.rotation(30)),
+    "south-up": ("EPSG:32731", Affine(0.5, 0, 400_000, 0, 0.5, 6_000_000)),
+    "mercator": ("EPSG:3857", Affine(0.6, 0, 1e6, 0, -0.6, 8e6)),
+    "feet": ("EPSG:2263", Affine(1, 0, 1e6, 0, -1, 2e5)),
+}
+
+
+def written(tmp_path, crs, transform, heading=True, boxes=BOXES, **options):
+    image = write_geotiff(tmp_path / "scene.tif", BLANK, crs, transform, **options)
+    found = Detections(boxes, np.full(len(boxes), 0.75), np.zeros(len(boxes), int), heading=heading)
+    labels = LabelSet.from_detections([ImageInfo(1, image.name)], [Category(1, "ship")], [found])
+    (path := tmp_path / "found.geojson").write_bytes(geojson.encode(labels, [image]))
+    return path
+
+
+@pytest.mark.parametrize("grid", GRIDS)
+def test_gdal_reads_the_right_places_sizes_and_bearings(tmp_path, grid):
+    pyogrio, pyproj = pytest.importorskip("pyogrio"), pytest.importorskip("pyproj")
+    crs, transform = GRIDS[grid]
+    meta, _, shapes, columns = pyogrio.raw.read(written(tmp_path, crs, transform))
+    table = dict(zip(meta["fields"], columns, strict=True))
+    assert meta["crs"] == "EPSG:4326" and list(table["class"]) == ["ship"] * 3 and list(table["score"]) == [0.75] * 3
+    project, earth = pyproj.Transformer.from_crs(crs, 4326, always_xy=True).transform, pyproj.Geod(ellps="WGS84")
+    for row, (shape, box) in enumerate(zip(shapely.from_wkb(shapes), BOXES, strict=True)):
+        expected = shapely.Polygon([project(*(transform @ tuple(corner))) for corner in to_corners(box)])
+        assert shape.exterior.is_ccw and shapely.hausdorff_distance(shape, expected) < 2e-9
+        along = np.exp(1j * box[4])
+        for step, key in ((along * box[2] / 2, "length_m"), (along * 1j * box[3] / 2, "width_m")):
+            back, front = (project(*(transform @ (box[0] + s * step.real, box[1] + s * step.imag))) for s in (-1, 1))
+            bearing, _, metres = earth.inv(*back, *front)
+            assert table[key][row] == pytest.approx(metres, abs=1e-3)
+            assert key == "width_m" or table["bearing"][row] == pytest.approx(bearing % 360, abs=0.002)
+
+
+def test_without_a_heading_length_is_the_long_side(tmp_path):
+    path = written(tmp_path, "EPSG:32631", UTM, False, np.array([[50, 50, 10, 40, np.radians(200)]]))
+    facts = json.loads(path.read_text())["features"][0]["properties"]
+    assert [facts["length_m"], facts["width_m"]] == pytest.approx(np.array([20, 5]) / 0.9996, abs=1e-3)
+    assert facts["bearing"] == pytest.approx(20, abs=0.002)
+
+
+@pytest.mark.parametrize("grid", [*GRIDS, "control points"])
+def test_round_trip_keeps_boxes_and_headings(tmp_path, grid):
+    points = [rasterio.control.GroundControlPoint(y, x, *(UTM @ (x, y))) for x in (0, 200) for y in (0, 200)]
+    path = written(tmp_path, *GRIDS[grid]) if grid in GRIDS else written(tmp_path, "EPSG:32631", None, gcps=points)
+    labels = read_labels(path)
+    assert labels.heading and labels.boxes == pytest.approx(BOXES, abs=2e-3) and list(labels.scores) == [0.75] * 3
+
+
+def test_a_box_on_the_antimeridian_is_cut_in_two(tmp_path):
+    (x,), (y,) = rasterio.warp.transform("EPSG:4326", "EPSG:32760", [180], [-17])
+    path = written(tmp_path, "EPSG:32760", Affine(1, 0, x - 100, 0, -1, y + 80))
+    first = json.loads(path.read_text())["features"][0]
+    parts = shapely.geometry.shape(first["geometry"]).geoms
+    assert (parts[0].bounds[2], parts[1].bounds[0]) == (180, -180) and all(each.area < 1e-7 for each in parts)
+    assert first["properties"]["length_m"] == pytest.approx(40, abs=0.05)
+    assert read_labels(path).boxes == pytest.approx(BOXES, abs=2e-3)
+
+
+def layer(tmp_path, *features, crs="urn:ogc:def:crs:EPSG::32631"):
+    write_geotiff(tmp_path / "scene.tif", BLANK)
+    content = {"type": "FeatureCollection", "features": features}
+    if crs:
+        content["crs"] = {"type": "name", "properties": {"name": crs}}
+    (path := tmp_path / "labels.geojson").write_text(json.dumps(content))
+    return path
+
+
+def square(x, y, **properties):
+    ring = [[*(UTM @ (x + a, y + b)), 0] for a, b in ((0, 0), (20, 0), (20, 20), (0, 20), (0, 0))]
+    return {"type": "Feature", "properties": properties, "geometry": {"type": "Polygon", "coordinates": [ring]}}
+
+
+def test_features_go_to_the_images_that_they_lie_on(tmp_path, capsys):
+    write_geotiff(tmp_path / "east.tif", BLANK, transform=UTM @ Affine.translation(200, 0))
+    write_geotiff(tmp_path / "far.tif", BLANK, transform=UTM @ Affine.translation(5000, 0))
+    point = {"type": "Feature", "properties": {"Class": "car"}, "geometry": {"type": "Point", "coordinates": [1, 2]}}
+    labels = read_labels(layer(tmp_path, square(185, 10, Class="car"), square(900, 0, CLASS="van"), point))
+    assert [each.file_name for each in labels.images] == ["east.tif", "scene.tif"]
+    assert labels.boxes[:, :2] == pytest.approx(np.array([[-5, 20], [195, 20]]))
+    assert list(labels.ignore) == [True, False] and labels.categories[0].name == "car"
+    assert "1 features that lie on no image" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("features", "crs", "message"),
+    [
+        ([square(0, 0)], None, r"features\[0\].*not a longitude"),
+        ([square(0, 0)], "/some/file.prj", "EPSG code"),
+        ([square(0, 0)], "EPSG:1", "cannot convert"),
+        ([square(9000, 0)], "EPSG:32631", "none of its polygons"),
+        ([square(0, 0, label="a"), square(0, 0)], "EPSG:32631", r"features\[1\].*'label'"),
+        ([square(0, 0, score="high")], "EPSG:32631", "score is not a number"),
+        ([square(float("nan"), 0)], "EPSG:32631", r"features\[0\].*finite"),
+    ],
+)
+def test_bad_layers(tmp_path, features, crs, message):
+    with pytest.raises(OdtkError, match=message):
+        read_labels(layer(tmp_path, *features, crs=crs))
+
+
+def test_the_spacenet_sample(data):
+    folder = data / "formats" / "geotiff"
+    labels = read_labels(folder / "geotiff_labels.geojson", folder)
+    shapes = [shapely.geometry.shape(each["geometry"]) for each in json.loads(labels.source.read_text())["features"]]
+    assert len(labels) == 43
+    assert labels.boxes[:, 2:4].prod(1) / 4 == pytest.approx([each.oriented_envelope.area for each in shapes], rel=1e-3)
