@@ -37,6 +37,17 @@ def test_against_shapely(count, whole):
             check_encloses(from_corners(points), points, area)
 
 
+def test_points_along_the_sides_of_a_turned_rectangle():
+    """Rounding makes such a hull waver, which is where calipers go astray. Every third rectangle is a line."""
+    rng = np.random.default_rng(2)
+    boxes = scattered(rng, 300, 1000)
+    boxes[::3, 3] = 0
+    for box, corners in zip(boxes, to_corners(boxes), strict=True):
+        steps = np.r_[0, rng.random(7), 1e-15][:, None, None]
+        points = (corners + steps * (np.roll(corners, 1, 0) - corners)).reshape(-1, 2)
+        check_encloses(min_rectangle(points), points, box[2] * box[3])
+
+
 def test_corners_round_trip_with_their_heading():
     boxes = scattered(np.random.default_rng(1), 5000, 1e4)
     boxes[::7, 3] = boxes[::7, 2]

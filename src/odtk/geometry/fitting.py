@@ -1,4 +1,4 @@
-"""Smallest enclosing rectangles, in plain NumPy so that commands which only read labels start fast."""
+"""Smallest enclosing rectangles. Four corners need only NumPy, so that commands which read labels start fast."""
 
 import numpy as np
 
@@ -35,13 +35,8 @@ def _fit_quads(quads: np.ndarray) -> np.ndarray:
     ahead, aside = front_x * cos + front_y * sin, front_y * cos - front_x * sin
     turn = np.abs(aside) > np.abs(ahead)
     sign = np.where(np.where(turn, aside, ahead) < 0, -1.0, 1.0)
-    return _enclose(x, y, sign * np.where(turn, -sin, cos), sign * np.where(turn, cos, sin), origin_x, origin_y)
+    cos, sin = sign * np.where(turn, -sin, cos), sign * np.where(turn, cos, sin)
 
-
-def _enclose(
-    x: np.ndarray, y: np.ndarray, cos: np.ndarray, sin: np.ndarray, origin_x: np.ndarray, origin_y: np.ndarray
-) -> np.ndarray:
-    """The boxes with these directions around points that run down the first axis, measured from an origin."""
     along, across = x * cos + y * sin, y * cos - x * sin
     left, right, top, bottom = along.min(0), along.max(0), across.min(0), across.max(0)
     u, v = (left + right) / 2, (top + bottom) / 2
@@ -65,43 +60,15 @@ def from_corners(quads: Array) -> Array:
     return like(boxes.reshape(*quads.shape[:-2], 5), quads)
 
 
-def _hull(points: np.ndarray) -> np.ndarray:
-    """The convex hull by Andrew's monotone chain, turning from +x toward +y."""
-    ordered = points[np.lexsort(points.T[::-1])].tolist()
-    hull: list[list[float]] = []
-    for run in (ordered, ordered[::-1]):
-        chain: list[list[float]] = []
-        for x, y in run:
-            while len(chain) > 1:
-                (x0, y0), (x1, y1) = chain[-2:]
-                if (x1 - x0) * (y - y0) > (y1 - y0) * (x - x0):
-                    break
-                chain.pop()
-            chain.append([x, y])
-        hull += chain[:-1]
-    return np.array(hull or ordered)
-
-
 def min_rectangle(points: Array) -> Array:
     """(K, 2) -> (5,): the smallest rectangle around the points, with w >= h and theta in [-pi/2, pi/2)."""
+    from odtk.geometry.calipers import enclose
+
     points = floats(points, "points", ("K", 2))
     if not len(points):
         raise OdtkError("a rectangle needs at least one point to enclose")
     check_finite(points, "points")
-    given = to_numpy(points)
-    origin = given[0].astype(np.float64)
-    x, y = _hull(given - origin).T
-    cos, sin = _unit(np.roll(x, -1) - x, np.roll(y, -1) - y)
-
-    # Rotating calipers: the farthest vertex in a direction is where the edges turn past a quarter turn from it.
-    angles = np.arctan2(sin, cos)
-    order = np.argsort(angles, kind="stable")
-    quarters = (angles + np.pi / 2 * np.arange(4)[:, None] + np.pi) % (2 * np.pi) - np.pi
-    touching = order[np.searchsorted(angles[order], quarters) % len(order)]
-    areas = _enclose(x[touching], y[touching], cos, sin, *origin)[:, 2:4].prod(1)
-    best = areas.argmin()
-    box = _enclose(x, y, cos[best], sin[best], *origin)
-    if box[2] < box[3]:
-        box[2:] = box[3], box[2], box[4] + np.pi / 2
-    box[4] = (box[4] + np.pi / 2) % np.pi - np.pi / 2
+    given, box = to_numpy(points), np.empty(5)
+    ordered = np.sort(np.ascontiguousarray(given, np.float64).view(np.complex128)[:, 0])
+    enclose(ordered, np.empty(2 * len(given), np.complex128), np.empty(2 * len(given)), box)
     return like(box.astype(given.dtype), points)
