@@ -32,16 +32,21 @@ Row = tuple[str, str, str]
 
 # Runs the command in a process of its own, with a clock around the runtime.
 _CLOCKED = """
-import resource, sys, time
+import sys, time
 from odtk.cli import main
-from odtk.inference.torch_runtime import TorchRuntime
-call, spent = TorchRuntime.__call__, []
-def clocked(*arguments):
-    start = time.perf_counter()
-    found = call(*arguments)
-    spent.append(time.perf_counter() - start)
-    return found
-TorchRuntime.__call__ = clocked
+from odtk.inference import detector
+load, spent = detector.load_runtime, []
+def load_clocked(*arguments):
+    runtime = load(*arguments)
+    call = type(runtime).__call__
+    def clocked(*arguments):
+        start = time.perf_counter()
+        found = call(*arguments)
+        spent.append(time.perf_counter() - start)
+        return found
+    type(runtime).__call__ = clocked
+    return runtime
+detector.load_runtime = load_clocked
 main(sys.argv[1:])
 print(sum(spent), next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """

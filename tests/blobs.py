@@ -1,4 +1,4 @@
-"""A runtime that needs no training: it finds bright rectangles on a dark ground, red as class 0 and green as class 1."""
+"""A runtime with no weights: it finds bright rectangles on a dark ground, red as class 0 and green as class 1."""
 
 import cv2
 import numpy as np

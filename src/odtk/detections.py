@@ -54,7 +54,8 @@ class Detections:
 
     def __getitem__(self, rows: Any) -> Self:
         """Select by index, slice or mask, as in `found[found.scores > 0.5]`."""
-        rows = np.atleast_1d(np.arange(len(self))[rows])
+        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.arange(len(self))[rows]
+        rows = np.atleast_1d(rows)
         return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows])
 
     def __getstate__(self) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from tests.geotiffs import write_geotiff
 @pytest.mark.parametrize("layout", [{}, {"tiled": True, "compress": "deflate"}, {"interleave": "band"}])
 def test_windows_hold_the_pixels_that_training_reads(tmp_path, layout):
     pixels = np.random.default_rng(0).integers(0, 65535, (300, 400, 5)).astype(np.uint16)
-    assert reads_in_windows(path := write_geotiff(tmp_path / "a.tif", pixels, **layout))
+    path = write_geotiff(tmp_path / "a.tif", pixels, **layout)
+    assert reads_in_windows(path)
     with Raster(path, 5) as raster:
         assert (raster.read(350, 20, 100, 270) == read_image(path)[20:290, 350:]).all()
 

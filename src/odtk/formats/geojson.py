@@ -194,7 +194,7 @@ def _placed(
     steps = np.linspace(-0.05, 1.05, 9)
     extent = grid.to_map(np.stack(np.meshgrid(steps * grid.width, steps * grid.height), -1).reshape(-1, 2), crs)
     near = np.flatnonzero(((bounds[:, 1] >= extent.min(0)) & (bounds[:, 0] <= extent.max(0))).all(1))
-    shapes = [shapes[row] for row in near if shapes[row].properties.get("image", name) == name]
+    shapes = [shapes[row] for row in near.tolist() if shapes[row].properties.get("image", name) == name]
     if not shapes:
         return
     counts = [len(each.points) for each in shapes]

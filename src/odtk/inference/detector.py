@@ -17,12 +17,13 @@ from odtk.files import PathLike
 from odtk.inference.ahead import ahead
 from odtk.inference.frames import Frame, batched, padded
 from odtk.inference.runtime import CapacityReached, Runtime, load_runtime
-from odtk.inference.sources import Image, Read, UnreadableImage, opened, size_of, windows_of
+from odtk.inference.sources import Image, Read, UnreadableImage, opened, shrunk, size_of, windows_of
 from odtk.inference.tiles import Look, Window, scan
 from odtk.pixels import check_pixels, rescale
 from odtk.spec import SCORE_THRESHOLD
 
-TILE = 2048  # for a runtime that takes any size: the side of a tile, and of the largest square that is one pass
+# For a runtime that takes any size: the side of a tile, and of the largest square that is one pass.
+_TILE, _RETINANET_TILE = 2048, 1280
 _SMALLEST_PIECE = 32
 _MOST_AHEAD = 1 << 25  # an image with more pixels is not decoded before its turn
 _LEAST_WEIGHT = 1 << 16
@@ -62,7 +63,7 @@ class Detector:
         self.spec = structs.replace(runtime.spec, input=scaling)
         self.runtime, self.score_threshold, self.batch = runtime, score_threshold, batch
         self.tile_log: TileLog | None = None
-        self._names = self.spec.names
+        self._names, self._tile = self.spec.names, _RETINANET_TILE if self.spec.arch == "retinanet" else _TILE
 
     @classmethod
     def load(
@@ -90,7 +91,7 @@ class Detector:
             frame = self._frame(check_pixels(image, self.spec.input, "the array"), scale)
         else:
             with opened(image, self.spec.input) as read:
-                frame = self._frame(read(0, 0, *size), scale)
+                frame = self._read(read, (0, 0, *size), scale)
         frame.source = _source(image)
         self._run([frame])
         return self._result(frame)
@@ -134,8 +135,8 @@ class Detector:
         except UnreadableImage as error:
             return partial(Frame, instead=partial(_raise, error)), _LEAST_WEIGHT
         scale, count, source = self.spec.input.scale_for(*size), math.prod(size), _source(image)
-        if count > _MOST_AHEAD and not self._fits(size, scale):
-            return partial(Frame, instead=partial(self._large, image, size, scale)), self._budget + 1
+        if count > _MOST_AHEAD:
+            return partial(Frame, instead=partial(self, image)), self._budget + 1
         image = image.copy() if isinstance(image, np.ndarray) else image  # a camera's loop may reuse its buffer
 
         def prepare() -> Frame:
@@ -154,7 +155,7 @@ class Detector:
         width, height = round(size[0] * scale), round(size[1] * scale)
         if fixed := self.runtime.fixed_size:
             return height <= fixed[0] and width <= fixed[1]
-        return width * height <= TILE * TILE
+        return width * height <= self._tile**2
 
     def _frame(self, pixels: np.ndarray | None, scale: float, window: Window | None = None) -> Frame:
         if pixels is None:
@@ -163,6 +164,13 @@ class Detector:
         if window is not None:
             pixels = pixels[: window.height, : window.width]
         return Frame(padded(pixels, self.spec.input, self.runtime.fixed_size), pixels.shape[:2], scale)
+
+    def _read(self, read: Read, area: tuple[int, int, int, int], scale: float, window: Window | None = None) -> Frame:
+        """A frame of part of an image. A huge part that is to be scaled down is shrunk as it is read."""
+        factor = max(int(1 / scale), 1) if area[2] * area[3] > _MOST_AHEAD else 1
+        frame = self._frame(shrunk(read, *area, factor), scale * factor, window)
+        frame.scale = scale
+        return frame
 
     def _run(self, frames: list[Frame]) -> None:
         """Run frames of one size, and let go of their pixels."""
@@ -192,10 +200,10 @@ class Detector:
     def _large(self, image: Image, size: tuple[int, int], scale: float) -> Detections:
         scaled = max(round(size[1] * scale), 1), max(round(size[0] * scale), 1)
         with opened(image, self.spec.input) as read:
-            look: Look = partial(self._look, read, scale)
+            look: Look = partial(self._look, read, size, scale)
             if self.tile_log is not None and not isinstance(image, np.ndarray):
                 look = partial(_logged, look, self.tile_log, image)
-            found = scan(look, scaled, self.runtime.fixed_size or (TILE, TILE), self.spec)
+            found = scan(look, scaled, self.runtime.fixed_size or (self._tile, self._tile), self.spec)
         return self._result(Frame(scale=scale, found=found, source=_source(image)))
 
     def _in_pieces(self, canvas: np.ndarray, size: tuple[int, int]) -> Detections:
@@ -206,16 +214,17 @@ class Detector:
                 "raise --score-threshold, or export it with room for more"
             )
         side = max(size) * 2 // 3
-        look = partial(self._look, windows_of(canvas), 1.0)
+        look = partial(self._look, windows_of(canvas), size[::-1], 1.0)
         return scan(look, size, (side, side), self.spec)
 
-    def _look(self, read: Read, scale: float, windows: Sequence[Window]) -> Iterator[Detections]:
-        """The objects in windows of a scaled image, in its pixels."""
+    def _look(self, read: Read, size: tuple[int, int], scale: float, windows: Sequence[Window]) -> Iterator[Detections]:
+        """The objects in windows of an image `size` wide and high. Windows and boxes are in scaled pixels."""
         origins = [(int(each.left / scale), int(each.top / scale)) for each in windows]
 
         def prepare(window: Window, origin: tuple[int, int]) -> Frame:
-            pixels = read(*origin, math.ceil(window.width / scale), math.ceil(window.height / scale))
-            return self._frame(pixels, scale, window)
+            width = min(math.ceil(window.width / scale), size[0] - origin[0])
+            height = min(math.ceil(window.height / scale), size[1] - origin[1])
+            return self._read(read, (*origin, width, height), scale, window)
 
         jobs = (
             (partial(prepare, window, origin), self._weight(window.width * window.height / min(scale, 1) ** 2))

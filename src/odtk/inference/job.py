@@ -1,6 +1,8 @@
 """`odtk infer`: a folder of images to result files, over every device, in a way that can be stopped and resumed."""
 
+import gc
 import os
+import sys
 import zlib
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -102,23 +104,36 @@ def _check_georeferenced(paths: Sequence[Path]) -> None:
         geojson.grid_of(path)
 
 
+def _import_torch() -> None:
+    """Its many objects live to the end, so the garbage collector is spared them, now and at exit."""
+    if "torch" not in sys.modules:
+        gc.disable()
+        try:
+            import torch  # noqa: F401
+        finally:
+            gc.freeze()
+            gc.enable()
+
+
 def _everywhere(model: str, settings: Settings, work: worklist.Worklist) -> list[Share]:
     """Every process's share. ONNX files and servers need no torch, unless torchrun started the job."""
     kind, launched = runtime_kind(model), int(os.environ.get("WORLD_SIZE", 1)) > 1
     decisive = replace(settings, images=Path(), output=(), to=None, annotations=None, batch=None, device=None)
     stamp = f"{zlib.crc32(os.fsencode(f'{model} {journal.file_stamp(model)} {decisive}')):08x}"
     run = partial(run_share, model, settings, [each.file_name for each in work.images], work.paths, stamp)
+    if kind in ("torch", "tensorrt"):
+        _import_torch()
     if not launched and (kind in ("onnx", "triton") or len(work.paths) == 1):
         return [run(settings.device, 0, 1)]
     from odtk.world import run_everywhere
 
-    return run_everywhere(
-        partial(_in_world, run, kind, settings.device), "cpu" if kind == "triton" else settings.device
-    )
+    placed = kind in ("torch", "tensorrt") or (settings.device or "").startswith("cuda")
+    return run_everywhere(partial(_in_world, run, placed, settings.device), settings.device if placed else "cpu")
 
 
-def _in_world(run: partial[Share], kind: str, device: str | None, world: "World") -> list[Share]:
-    own = str(world.device) if kind == "torch" or (kind == "onnx" and device) else device
+def _in_world(run: partial[Share], placed: bool, device: str | None, world: "World") -> list[Share]:
+    """`placed` says that each process runs on the device that the world gives it."""
+    own = str(world.device) if placed and (device or world.device.type == "cuda") else device
     return world.gather(run(own, world.rank, world.size))
 
 

@@ -17,12 +17,10 @@ from odtk.formats.output import safe_name
 from odtk.geometry import to_corners, wrap_angle
 from odtk.images import to_display, write_image
 from odtk.images.folders import without_suffix
-from odtk.inference.sources import Image, Read, size_of, unchecked
-from odtk.pixels import rescale
+from odtk.inference.sources import Image, Read, shrunk, size_of, unchecked
 
 LONGEST_SIDE = 8192  # a larger scene is drawn smaller
 _PREVIEW_SIDE = 1600
-_STRIP_PIXELS = 1 << 24
 _CROP = re.compile(r"(.*)_crop\d{4,}_.*\.(png|tif)")
 
 
@@ -30,17 +28,8 @@ def picture(image: Image, found: Detections, longest_side: int = LONGEST_SIDE) -
     """An RGB picture of an image with its boxes, shrunk by a whole factor if it is longer than `longest_side`."""
     width, height = size_of(image)
     shrink = math.ceil(max(width, height) / longest_side)
-    rows = max(_STRIP_PIXELS // width // shrink, 1) * shrink
     with unchecked(image) as read:
-        small = None
-        for top in range(0, height, rows):
-            if (strip := read(0, top, width, rows)) is not None:
-                strip = rescale(np.atleast_3d(strip)[..., :3], 1 / shrink)
-                if small is None:
-                    small = np.zeros(
-                        (math.ceil(height / shrink), math.ceil(width / shrink), strip.shape[2]), strip.dtype
-                    )
-                small[top // shrink : top // shrink + len(strip), : strip.shape[1]] = strip
+        small = shrunk(read, 0, 0, width, height, shrink)
     if small is None:
         small = np.zeros((math.ceil(height / shrink), math.ceil(width / shrink)), np.uint8)
     return draw_detections(to_display(small), _scaled(found, 1 / shrink))

@@ -50,8 +50,14 @@ def load_runtime(model: PathLike, device: str | None = None, full_precision: boo
 
         return OnnxRuntime(model, device)
     if kind == "tensorrt":
-        if device not in (None, "cuda", "cuda:0"):
-            raise OdtkError(f"--device {device}: {model} runs on the first GPU; choose it with CUDA_VISIBLE_DEVICES")
+        if device is not None:
+            import torch
+
+            from odtk.world import parse_device
+
+            if (chosen := parse_device(device)).type != "cuda":
+                raise OdtkError(f"--device {device}: {model} is a TensorRT engine, which runs only on a GPU")
+            torch.cuda.set_device(chosen)
         from odtk.inference.tensorrt_runtime import TensorRTRuntime
 
         return TensorRTRuntime(model)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import NamedTuple
 
 from odtk.console import note, progress_bar
@@ -21,6 +22,7 @@ from odtk.inference.tiles import Window
 from odtk.spec import SCORE_THRESHOLD, ModelSpec
 
 _DALI_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp")
+_SECONDS_A_NOTE = 30
 _PICTURE_PIXELS = 1 << 22  # how many may be waiting to be drawn
 
 
@@ -143,8 +145,15 @@ def run_share(
     with progress_bar(rank == 0) as bar:
         task = bar.add_task(f"{len(paths):,} images", total=len(mine), completed=len(share.done))
 
+        last_note = monotonic()
+
         def show(part: float = 0) -> None:
-            bar.update(task, completed=len(share.done) + len(share.failures) + part * 0.99)
+            nonlocal last_note
+            completed = len(share.done) + len(share.failures) + part * 0.99
+            bar.update(task, completed=completed)
+            if bar.disable and rank == 0 and monotonic() > last_note + _SECONDS_A_NOTE:  # a log file shows no bar
+                last_note = monotonic()
+                note(f"{completed / len(mine):.0%} of {len(paths):,} image(s) done")
 
         detector.tile_log = _Tiles(journal, show)
         for index, done in results:

@@ -9,8 +9,10 @@ from odtk.errors import OdtkError
 from odtk.files import PathLike
 from odtk.images import image_size, read_image
 from odtk.images.raster import Raster, reads_in_windows
-from odtk.pixels import check_pixels
+from odtk.pixels import check_pixels, rescale
 from odtk.spec import InputSpec
+
+_STRIP_PIXELS = 1 << 24
 
 Image = PathLike | np.ndarray
 Read = Callable[[int, int, int, int], np.ndarray | None]  # left, top, width, height -> pixels; None for all nodata
@@ -66,6 +68,20 @@ def opened(image: Image, spec: InputSpec) -> Iterator[Read]:
                 return None if pixels is None else check_pixels(pixels, spec, name)
 
         yield read
+
+
+def shrunk(read: Read, left: int, top: int, width: int, height: int, factor: int) -> np.ndarray | None:
+    """A window averaged down by a whole factor, a strip at a time, so that it is never in memory at full size."""
+    if factor == 1:
+        return read(left, top, width, height)
+    rows, small = max(_STRIP_PIXELS // width // factor, 1) * factor, None
+    for done in range(0, height, rows):
+        if (strip := read(left, top + done, width, min(rows, height - done))) is not None:
+            strip = rescale(np.atleast_3d(strip), 1 / factor)
+            if small is None:
+                small = np.zeros((-(-height // factor), -(-width // factor), strip.shape[2]), strip.dtype)
+            small[done // factor : done // factor + len(strip), : strip.shape[1]] = strip
+    return small
 
 
 def windows_of(pixels: np.ndarray) -> Read:

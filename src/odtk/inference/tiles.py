@@ -7,7 +7,6 @@ All lengths here are in the network's pixels.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -85,8 +84,8 @@ def scan(look: Look, size: tuple[int, int], tile: tuple[int, int], spec: ModelSp
 
 
 def _joined(parts: Sequence[Detections]) -> Detections:
-    columns = {name: np.concatenate([getattr(each, name) for each in parts]) for name in ("boxes", "scores", "labels")}
-    return replace(parts[0], **columns)
+    boxes, scores, labels = zip(*((each.boxes, each.scores, each.labels) for each in parts), strict=True)
+    return Detections(np.concatenate(boxes), np.concatenate(scores), np.concatenate(labels))
 
 
 def _is_cut(boxes: np.ndarray, window: Window, size: tuple[int, int]) -> np.ndarray:
@@ -107,13 +106,17 @@ def _mended(
 ) -> Iterator[Detections]:
     """What stands in for the cut boxes: nothing if a tile saw the object whole, or else the result of a second look."""
     cut = cut[np.argsort(-cut.scores, kind="stable")]
+    whole = whole[np.argsort(whole.boxes[:, 0])]
+    across, longest = whole.boxes[:, 0].copy(), whole.boxes[:, 2:4].max(initial=0)
     open_ = np.ones(len(cut), bool)
     for row in range(len(cut)):
         if not open_[row]:
             continue
         piece = cut[row]
         score = piece.scores[0]
-        if ((_shares(piece, whole)[0] > COVERED) & (whole.scores > min(score, spec.confident))).any():
+        x, reach = piece.boxes[0, 0], longest + piece.boxes[0, 2:4].max()
+        near = whole[slice(*np.searchsorted(across, (x - reach, x + reach)))]
+        if ((_shares(piece, near)[0] > COVERED) & (near.scores > min(score, spec.confident))).any():
             continue
         if score < spec.confident / 2:  # too doubtful to be worth a pass of the network
             yield piece
