@@ -8,6 +8,7 @@ import numpy as np
 from odtk.errors import OdtkError
 
 Array = Any  # a NumPy array or a torch tensor; on the way in, nested lists too
+_PRECISIONS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 def namespace(*arrays: Array) -> Any:
@@ -20,23 +21,30 @@ def namespace(*arrays: Array) -> Any:
     return np
 
 
+def _fits(found: tuple[int, ...], wanted: tuple[Any, ...]) -> bool:
+    if wanted[0] is ...:
+        wanted = found[: max(len(found) - len(wanted) + 1, 0)] + wanted[1:]
+    for size, expected in zip(found, wanted, strict=False):
+        if size != expected and isinstance(expected, int):
+            return False
+    return len(found) == len(wanted)
+
+
 def floats(values: Array, name: str, shape: tuple[Any, ...] = (...,)) -> Array:
     """`values` in float32 or float64. In `shape`, a letter stands for any length and a leading ... for any axes."""
     xp = namespace(values)
     if xp is np:
         try:
             values = np.asarray(values)
-            if values.dtype != np.float32:
-                values = values.astype(np.float32 if values.dtype == np.float16 else np.float64, copy=False)
+            if values.dtype not in _PRECISIONS:
+                values = values.astype(np.float32 if values.dtype == np.float16 else np.float64)
         except (TypeError, ValueError) as error:
             raise OdtkError(f"{name} must be an array of numbers: {error}") from None
     elif values.dtype != xp.float64:
         values = values.float()
     if values.shape == (0,) and len(shape) > 1:  # an empty list
         values = values.reshape(0, *(size if isinstance(size, int) else 0 for size in shape[1:]))
-    wanted = shape[1:] if shape[0] is ... else shape
-    found = values.shape[max(values.ndim - len(wanted), 0) :] if shape[0] is ... else values.shape
-    if len(found) != len(wanted) or any(isinstance(n, int) and n != m for n, m in zip(wanted, found, strict=True)):
+    if not _fits(values.shape, shape):
         text = str(shape).replace("'", "").replace("Ellipsis", "...")
         raise OdtkError(f"{name} must have shape {text}, not {tuple(values.shape)}")
     return values
