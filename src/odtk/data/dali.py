@@ -111,6 +111,6 @@ def dali_batches(
         for result in _run(feeds(), augment, 5, len(range(share.batch)[share.rank :: share.processes]), device):
             plans = planned.popleft()
             pixels = torch.stack([torch.from_dlpack(image) for image in result])
-            yield Batch(pixels, list_objects(sampler, plans), torch.tensor([plan.spot for plan in plans]))
+            yield Batch(pixels, list_objects(sampler, plans))
 
     return batches()

@@ -73,12 +73,15 @@ class AnchorCoder:
         self.values = (6 if self.sincos else 5) if spec.rotated else 4
         self.first_cell = cell_anchors(self.anchors, spec.rotated, STRIDES[0])
 
+    def priors(self, shapes: tuple[tuple[int, int], ...], device: torch.device) -> Tensor:
+        return _priors(self.anchors, self.rotated, shapes, device)
+
     def flatten(self, maps: Sequence[Tensor]) -> Outputs:
+        """The logits keep the network's precision: they are too many to convert at once."""
         levels = len(maps) // 2
         shapes = tuple((int(each.shape[2]), int(each.shape[3])) for each in maps[:levels])
         logits, values = _join(maps[:levels], self.classes), _join(maps[levels:], self.values).float()
-        logits = logits if logits.requires_grad else logits.float()  # the loss converts a part at a time
-        return Outputs(logits, values, _priors(self.anchors, self.rotated, shapes, values.device), shapes)
+        return Outputs(logits, values, self.priors(shapes, values.device), shapes)
 
     def decode(self, values: Tensor, priors: Tensor) -> Tensor:
         centre = priors[..., :2] + values[..., :2] * priors[..., 2:4]

@@ -1,5 +1,6 @@
 """Which of RetinaNet's anchors learn which object, by exact IoU."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -38,29 +39,30 @@ def _own_anchors(anchors: Tensor, boxes: Tensor, iou: Tensor, best: Tensor) -> d
 
 def match(anchors: Tensor, first_cell: Tensor, targets: Targets, batch: int, ious: tuple[float, float]) -> Matches:
     """Match (K, 5) anchors, which repeat the shapes of a cell like `first_cell`, in each of `batch` images."""
-    anchors, device = anchors.contiguous(), anchors.device
+    anchors = anchors.contiguous()
     boxes, labels, images = (each.cpu().numpy() for each in targets)
     areas, least = boxes[:, 2] * boxes[:, 3], LEAST_AREA * first_cell[:, 2:4].prod(1).min().item()
     grown = boxes.copy()
     grown[:, 2:4] *= np.sqrt(least / areas.clip(1e-6, least))[:, None]
-    owner = torch.full((batch, len(anchors)), -1, device=device)
-    counted = torch.ones_like(owner, dtype=torch.bool)
-    for image in range(batch):
-        here = (images == image) & (areas > 0)
-        if len(rows := np.flatnonzero(here & (labels != IGNORE))):
-            objects = torch.from_numpy(grown[rows]).to(device)
-            iou, nearest, *of_boxes = best_matches(anchors, objects)
-            owners = _own_anchors(anchors, objects, *of_boxes)
-            taken, takers = torch.tensor([list(owners), list(owners.values())], dtype=torch.long, device=device)
-            nearest[taken] = takers
-            learns = ((iou >= ious[1]) & (iou > 0)).index_fill_(0, taken, True)
-            owner[image] = torch.where(learns, torch.from_numpy(rows).to(device)[nearest], -1)
-            counted[image] = iou < ious[0]
-        if len(regions := boxes[here & (labels == IGNORE)]):
-            cells = anchors[:: len(first_cell)].clone()
-            cells[:, 2:4], cells[:, 4] = CELL_SIDE, 0
-            clear = best_matches(cells, torch.from_numpy(regions).to(device))[0] == 0
-            counted[image].view(len(cells), -1).logical_and_(clear[:, None])
-    learning = owner >= 0
-    place = learning.nonzero(as_tuple=True)
-    return Matches(place[0], place[1], owner[place], counted | learning)
+    real, on_device = (areas > 0) & (labels != IGNORE), partial(torch.as_tensor, device=anchors.device)
+    rows = np.flatnonzero(real)[np.argsort(images[real], kind="stable")]
+    starts, objects = np.searchsorted(images[rows], np.arange(batch + 1)), on_device(grown[rows])
+    iou = anchors.new_zeros(batch, len(anchors))
+    nearest, owned = torch.zeros_like(iou, dtype=torch.long), []
+    for image in np.unique(images[rows]).tolist():
+        own = objects[starts[image] : starts[image + 1]]
+        iou[image], nearest[image], *of_boxes = best_matches(anchors, own)
+        owned += [(image, anchor, box) for anchor, box in _own_anchors(anchors, own, *of_boxes).items()]
+    in_image, anchor, box = on_device(np.array(owned, np.int64).reshape(-1, 3)).T
+    iou[in_image, anchor], nearest[in_image, anchor] = 1, box
+    learning, background = iou >= max(ious[1], 1e-6), iou < max(ious[0], 1e-6)
+
+    ignored = (areas > 0) & ~real
+    for image in np.unique(images[ignored]).tolist():
+        cells = anchors[:: len(first_cell)].clone()
+        cells[:, 2:4], cells[:, 4] = CELL_SIDE, 0
+        clear = best_matches(cells, on_device(boxes[ignored & (images == image)]))[0] == 0
+        background[image].view(len(cells), -1).logical_and_(clear[:, None])
+    in_image, anchor = learning.nonzero(as_tuple=True)
+    row = on_device(rows)[on_device(starts)[in_image] + nearest[in_image, anchor]]
+    return Matches(in_image, anchor, row, background | learning)

@@ -46,7 +46,7 @@ def _layer_steps(layer: nn.Module, name: str) -> list[dict[str, Any]]:
         return [{"op": "upsample"}]
     if type(layer) is nn.MaxPool2d and not layer.ceil_mode and isinstance(layer.kernel_size, int):
         return [{"op": "pool", "size": layer.kernel_size, "stride": layer.stride, "padding": layer.padding}]
-    if type(layer) is nn.Conv2d and layer.dilation == (1, 1):
+    if type(layer) is nn.Conv2d and layer.dilation == (1, 1) and not isinstance(layer.padding, str):
         (stride, other_stride), (padding, other_padding) = layer.stride, layer.padding
         if (stride, padding) == (other_stride, other_padding):
             return [{"op": "conv", "conv": name, "stride": stride, "padding": padding, "groups": layer.groups}]

@@ -40,11 +40,11 @@ def _choose_arch(settings: Settings, base: ModelSpec | None) -> tuple[Arch, tupl
     return arch, backbones or (PRESETS[arch].backbone,)
 
 
-def _categories(settings: Settings, dataset: Dataset) -> tuple[Category, ...]:
+def _categories(classes: int | None, dataset: Dataset) -> tuple[Category, ...]:
     named = tuple(dataset.labels.categories)
-    spare = (settings.classes or len(named)) - len(named)
+    spare = (classes or len(named)) - len(named)
     if spare < 0:
-        raise OdtkError(f"--classes {settings.classes}: {dataset.labels.source} has {len(named)} classes")
+        raise OdtkError(f"--classes {classes}: {dataset.labels.source} has {len(named)} classes")
     first = max(category.id for category in named) + 1
     return (*named, *(Category(number, str(number)) for number in range(first, first + spare)))
 
@@ -77,7 +77,7 @@ def choose_spec(settings: Settings, dataset: Dataset, base: ModelSpec | None) ->
     if arch == "retinanet":
         given = {field: getattr(settings, name) for name, field in _ANCHOR_FIELDS.items() if getattr(settings, name)}
         anchors = replace((base and base.anchors) or AnchorSpec(), **given)
-    categories, input_spec = _categories(settings, dataset), _input(settings, dataset, arch)
+    categories, input_spec = _categories(settings.classes, dataset), _input(settings, dataset, arch)
     if base and base.input.bands != input_spec.bands:
         raise OdtkError(f"the checkpoint takes {base.input.bands} bands, and these images have {input_spec.bands}")
     return ModelSpec(arch, backbones, categories, input_spec, rotated, settings.absolute_angle, anchors)
@@ -87,8 +87,8 @@ def resumed_spec(settings: Settings, dataset: Dataset, checkpoint: Checkpoint) -
     """The checkpoint's own model, provided that the labels and flags agree with it."""
     stored, asked = checkpoint.spec, choose_spec(settings, dataset, checkpoint.spec)
     if checkpoint.training is None:  # NVIDIA's, which knows only how many classes it has
-        spare = {"classes": len(stored.categories)} if len(stored.categories) > len(asked.categories) else {}
-        asked = choose_spec(Settings(**(vars(settings) | spare)), dataset, stored)
+        classes = max(len(stored.categories), len(asked.categories))
+        asked = replace(asked, categories=_categories(classes, dataset))
         if len(asked.categories) == len(stored.categories):
             stored = replace(stored, categories=asked.categories, input=asked.input, heading=asked.heading)
     if stored.anchors and settings.anchor_ious:  # these change how it learns, not what its outputs mean
