@@ -49,7 +49,8 @@ def compare(reference: Runtime, export: ExportedRuntime, frames: Iterable[np.nda
             (theirs,) = export(frame[None], threshold)
         except CapacityReached:
             continue
-        (ours,) = reference(frame[None], threshold)
+        height, width = export.size_to_run(frame)
+        (ours,) = reference(frame[None, :height, :width].copy(), threshold)
         images += 1
         for first, second in ((ours, theirs), (theirs, ours)):
             iou, gap = _nearest(first[first.scores > clear], second)

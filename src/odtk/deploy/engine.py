@@ -31,7 +31,7 @@ def build_engine(
     name = choose_library()
     trt, logger = library(name)
     logger.verbose = verbose
-    info = replace(info, max_batch=batches[2], builder=f"{name} {trt.__version__}")
+    info = replace(info, max_batch=batches[2], takes_smaller=False, builder=f"{name} {trt.__version__}")
     builder = trt.Builder(logger)
     typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)  # from TensorRT 11 on, the only kind
     network = builder.create_network(0 if typed is None else 1 << int(typed))

@@ -19,7 +19,7 @@ from odtk.deploy.tracing import trace
 from odtk.errors import OdtkError
 from odtk.files import replacing
 from odtk.inference.exported import ExportedRuntime, ExportInfo
-from odtk.inference.onnx_runtime import OnnxRuntime
+from odtk.inference.onnx_runtime import OnnxRuntime, with_free_size
 from odtk.inference.runtime import Runtime
 from odtk.inference.tensorrt_runtime import TensorRTRuntime, engine_info
 from odtk.inference.torch_runtime import TorchRuntime
@@ -89,6 +89,7 @@ def _convert(checkpoint: Checkpoint, info: ExportInfo, settings: Settings) -> tu
     if info.target == "torchscript":
         return to_torchscript(checkpoint.network(), info)
     parts, ranges = trace(checkpoint.network(), info.size), {}
+    info = replace(info, takes_smaller=info.target == "onnx" and parts.any_size)
     if info.precision == "int8":
         count = settings.calibration_batches * info.max_batch
         ranges = calibrate(parts.body, info, settings.calibration_images, count, settings.calibration_table)
@@ -105,6 +106,8 @@ def _write(out: Path, content: bytes, info: ExportInfo, plan: Plan, settings: Se
             note(
                 "Triton's tensorrt backend cannot load an engine of TensorRT-RTX: build with TensorRT, or add --backend python."
             )
+        if info.takes_smaller:
+            content = with_free_size(content)
         return triton.write_repository(out, plan.name, content, info, plan.form, python)
     with replacing(out) as scratch:
         scratch.write_bytes(content)

@@ -26,7 +26,10 @@ def assemble(parts: Parts, info: ExportInfo, ranges: Mapping[str, Range]) -> onn
     maps = _run_body(graph, parts.body, info, ranges)
 
     graph.scope = "boxes"
-    logits, values = graph.include(parts.flatten, *(each.cast(np.float32) for each in maps))
+    maps = [each.cast(np.float32) for each in maps]
+    if info.takes_smaller:
+        maps = [_filled_out(each, shape) for each, shape in zip(maps, parts.maps, strict=True)]
+    logits, values = graph.include(parts.flatten, *maps)
     priors = graph.value(parts.priors)
 
     def decode(places: Value) -> Value:
@@ -57,10 +60,17 @@ def assemble(parts: Parts, info: ExportInfo, ranges: Mapping[str, Range]) -> onn
     return model
 
 
+def _filled_out(given: Value, shape: tuple[int, ...]) -> Value:
+    """A smaller image's map, padded to the full one's shape with logits that find nothing."""
+    graph = given.graph
+    missing = graph.value(shape[1:]) - graph.op("Shape", given, start=2)
+    return graph.op("Pad", given, graph.op("Concat", [0] * 6, missing, axis=0), -100.0)
+
+
 def _run_body(graph: Graph, body: onnx.GraphProto, info: ExportInfo, ranges: Mapping[str, Range]) -> list[Value]:
     """On a CPU, normalising the image costs a tenth of the network's time, so the first convolution does what it can."""
     graph.scope = "input"
-    pixels, (height, width), bands = Value(graph, INPUT), info.size, info.spec.input.bands
+    pixels, width, bands = Value(graph, INPUT), info.size[1], info.spec.input.bands
     mean, gain = np.array(info.spec.input.mean), 1 / np.array(info.spec.input.std)
     for_cpu, grey = info.target == "onnx", round(mean.mean())
 
@@ -74,14 +84,14 @@ def _run_body(graph: Graph, body: onnx.GraphProto, info: ExportInfo, ranges: Map
     elif info.planar:
         images = (pixels - mean.reshape(-1, 1, 1)) * gain.reshape(-1, 1, 1)
     else:
-        images = pixels.cast(np.float32).reshape(0, 1, height, width * bands) - np.tile(
-            mean, width
-        )  # long rows vectorise
+        images = pixels.cast(np.float32).reshape(0, 0, -1)  # whole rows vectorise, where three bands do not
+        stop = graph.op("Shape", images, start=2) if info.takes_smaller else [width * bands]
+        images = images - graph.op("Slice", np.tile(mean, width), [0], stop)
         if for_cpu and info.precision == "fp32" and (by_rows := reading_rows(body, gain)):
-            body = by_rows
+            images, body = graph.op("Unsqueeze", images, [1]), by_rows
         else:
-            images = (images * np.tile(gain, width)).reshape(0, height, width, bands)
-            images = graph.op("Transpose", images, perm=[0, 3, 1, 2])
+            images = images * graph.op("Slice", np.tile(gain, width), [0], stop)
+            images = graph.op("Transpose", images.reshape(0, 0, -1, bands), perm=[0, 3, 1, 2])
 
     graph.scope = "network"
     if info.precision == "fp16":

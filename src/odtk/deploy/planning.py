@@ -105,7 +105,7 @@ def describe(spec: ModelSpec, plan: Plan, settings: Settings) -> ExportInfo:
         settings.score_threshold or SCORE_THRESHOLD,
         settings.max_objects or 1000,
         target,
-        settings.dynamic_batch_opts[2],
+        max_batch=settings.dynamic_batch_opts[2],
     )
 
 

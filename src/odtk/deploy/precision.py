@@ -91,7 +91,10 @@ def to_int8(body: onnx.GraphProto, ranges: Mapping[str, Range], signed: bool) ->
         if node.op_type in _SAME_RANGE and node.input[0] in ranges:
             ranges[node.output[0]] = ranges[node.input[0]]
         if node.output[0] in convolutions:
-            node.input[1] = _weights(graph, numpy_helper.to_array(weights[node.input[1]])).name
+            kernel = numpy_helper.to_array(weights[node.input[1]])
+            # x86 CPUs without VNNI add pairs of products in 16 bits, which overflows on inputs that rest near 128.
+            centred = ranges[node.input[0]].low < 0 if node.input[0] in ranges else True
+            node.input[1] = _weights(graph, kernel, 64 if centred and not signed and kernel.shape[1] > 1 else 127).name
         node.input[:] = [stand_ins.get(name, name) for name in node.input]
         graph.nodes.append(node)
         if node.output[0] in wanted:
@@ -101,7 +104,7 @@ def to_int8(body: onnx.GraphProto, ranges: Mapping[str, Range], signed: bool) ->
     return onnx.helper.make_graph(graph.nodes, body.name, body.input, body.output, constants)
 
 
-def _weights(graph: Graph, kernel: np.ndarray) -> Value:
-    scale = np.maximum(np.abs(kernel).max((1, 2, 3)), 1e-4) / 127  # a dead channel's bias must still fit 32 bits
+def _weights(graph: Graph, kernel: np.ndarray, largest: int) -> Value:
+    scale = np.maximum(np.abs(kernel).max((1, 2, 3)), 1e-4) / largest  # a dead channel's bias must still fit 32 bits
     whole = np.round(kernel / scale[:, None, None, None]).astype(np.int8)
     return graph.op("DequantizeLinear", whole, scale, np.zeros(len(scale), np.int8), axis=0)

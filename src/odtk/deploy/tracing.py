@@ -16,6 +16,11 @@ from odtk.deploy.builder import OPSET
 from odtk.errors import OdtkError
 from odtk.models.network import Network
 
+_SIZE_FREE = {
+    *("Conv", "BatchNormalization", "MaxPool", "GlobalAveragePool", "ReduceMean", "Concat", "Identity", "Add", "Mul"),
+    *("Relu", "Clip", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish"),
+}
+
 
 class Parts(NamedTuple):
     body: onnx.GraphProto  # normalised images (B, C, H, W) to maps
@@ -23,6 +28,14 @@ class Parts(NamedTuple):
     decode: onnx.GraphProto  # values (N, D) and priors (N, P) to boxes (N, 5)
     priors: np.ndarray  # (places, P)
     values: int  # D
+    maps: list[tuple[int, ...]]  # channels, height and width of each
+
+    @property
+    def any_size(self) -> bool:
+        """Whether the body is free of the size that it was traced at."""
+        return all(
+            node.op_type in _SIZE_FREE or (node.op_type == "Resize" and len(node.input) == 3) for node in self.body.node
+        )
 
 
 class _Function(nn.Module):
@@ -75,4 +88,11 @@ def trace(network: Network, size: tuple[int, int]) -> Parts:
     outputs = network.coder.flatten(maps)
     flatten = _trace(_Function(lambda *maps: network.coder.flatten(maps)[:2]), maps)
     decode = _trace(_Function(network.coder.decode), [outputs.values[0, :2], outputs.priors[:2]])
-    return Parts(_simplified(body).graph, flatten.graph, decode.graph, outputs.priors.numpy(), outputs.values.shape[2])
+    return Parts(
+        _simplified(body).graph,
+        flatten.graph,
+        decode.graph,
+        outputs.priors.numpy(),
+        outputs.values.shape[2],
+        [tuple(each.shape[1:]) for each in maps],
+    )

@@ -31,7 +31,12 @@ def write_repository(folder: Path, name: str, content: bytes, info: ExportInfo, 
         network,
         "python" if python else usual,
         info,
-        _tensor("input", INPUT, triton_type(info.dtype), info.input_shape),
+        _tensor(
+            "input",
+            INPUT,
+            triton_type(info.dtype),
+            (-1, -1, info.input_shape[2]) if info.takes_smaller else info.input_shape,
+        ),
         shapes,
         {"file": FILES[usual]} if python else {},
     )

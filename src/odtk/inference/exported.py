@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Literal
 
 import msgspec
@@ -39,6 +40,7 @@ class ExportInfo(msgspec.Struct, frozen=True):
     score_threshold: float
     capacity: int  # boxes an image
     target: Target = "onnx"
+    takes_smaller: bool = False  # only the input's declared shape ties the graph to `size`
     max_batch: int = 16  # for an engine or a server
     builder: str = ""  # for an engine: TensorRT's module and version
     version: int = VERSION
@@ -90,17 +92,31 @@ class ExportedRuntime(ABC):
         self.info, self.spec = info, info.spec
         self.fixed_size: tuple[int, int] | None = info.size
         self.batch_pixels = 1 << (23 if on_gpu else 18)
+        self._blank = np.tile(info.spec.input.fill, (info.size[1], 1))
 
     @abstractmethod
     def outputs(self, inputs: np.ndarray) -> Mapping[str, np.ndarray]:
         """The graph's outputs for at most `info.max_batch` images, which are in its own layout and type."""
 
     def __call__(self, pixels: np.ndarray, score_threshold: float) -> list[Detections]:
-        info, found = self.info, []
-        for start in range(0, len(pixels), info.max_batch):
-            outputs = self.outputs(info.as_input(pixels[start : start + info.max_batch]))
-            found += info.detections(outputs, score_threshold)
+        info, found, start = self.info, [], 0
+        for (height, width), run in groupby(map(self.size_to_run, pixels)):
+            stop = start + len(list(run))
+            for first in range(start, stop, info.max_batch):
+                images = pixels[first : min(first + info.max_batch, stop), :height, :width]
+                found += info.detections(self.outputs(info.as_input(images)), score_threshold)
+            start = stop
         return found
+
+    def size_to_run(self, canvas: np.ndarray) -> tuple[int, int]:
+        """The height and width to run. More padding than a checkpoint gets costs time, and shifts scores near it."""
+        (height, width), step, blank = canvas.shape[:2], self.spec.input.multiple, self._blank
+        if self.info.takes_smaller:
+            while height > step and (canvas[height - step : height] == blank[:width]).all():
+                height -= step
+            while width > step and (canvas[:height, width - step : width] == blank[:step]).all():
+                width -= step
+        return height, width
 
 
 class _Versioned(msgspec.Struct):

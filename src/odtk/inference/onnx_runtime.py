@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -62,18 +63,32 @@ def _openvino(model: PathLike) -> tuple[Callable[[np.ndarray], Any], str | None]
     return run, metadata
 
 
+def with_free_size(graph: bytes) -> bytes:
+    """The graph with its input's height and width left open, for an export that `takes_smaller`."""
+    model = require("onnx", "onnx").load_from_string(graph)
+    _, height, width, _ = model.graph.input[0].type.tensor_type.shape.dim
+    height.dim_param, width.dim_param = "height", "width"
+    return model.SerializeToString()
+
+
 class OnnxRuntime(ExportedRuntime):
     """`device` is cpu, cuda or cuda:N for ONNX Runtime, or openvino to run on the CPU with OpenVINO."""
 
     def __init__(self, model: PathLike, device: str | None = None) -> None:
+        self._device, self._openvino = device, None
         if device == "openvino":
-            self._run, metadata = _openvino(model)
-            super().__init__(replace(decode_info(metadata, model), max_batch=1), on_gpu=False)
+            self._openvino, metadata = _openvino(model)
+            super().__init__(replace(decode_info(metadata, model), max_batch=1, takes_smaller=False), on_gpu=False)
             return
-        session = open_session(model, device)
-        self._run = lambda inputs: dict(zip(OUTPUTS, session.run(list(OUTPUTS), {INPUT: inputs}), strict=True))
-        info = decode_info(session.get_modelmeta().custom_metadata_map.get(METADATA_KEY), model)
-        super().__init__(info, on_gpu="CUDAExecutionProvider" in session.get_providers())
+        self.session = open_session(model, device)
+        info = decode_info(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY), model)
+        super().__init__(info, on_gpu="CUDAExecutionProvider" in self.session.get_providers())
+        tied = info.takes_smaller and isinstance(self.session.get_inputs()[0].shape[1], int)
+        self._graph = Path(model).read_bytes() if tied else None  # kept until the first smaller image
 
     def outputs(self, inputs: np.ndarray) -> Mapping[str, np.ndarray]:
-        return self._run(inputs)
+        if self._openvino:
+            return self._openvino(inputs)
+        if (graph := self._graph) and inputs.shape[1:] != self.info.input_shape:
+            self.session, self._graph = open_session(with_free_size(graph), self._device), None
+        return dict(zip(OUTPUTS, self.session.run(list(OUTPUTS), {INPUT: inputs}), strict=True))

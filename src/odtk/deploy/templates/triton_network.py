@@ -16,13 +16,12 @@ class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
         path = Path(__file__).with_name(json.loads(arguments["model_config"])["parameters"]["file"]["string_value"])
         self.runtime: ExportedRuntime = OnnxRuntime(path) if path.suffix == ".onnx" else TensorRTRuntime(path)
-        height, width = self.runtime.info.size
-        self.batch = min(max(self.runtime.batch_pixels // (height * width), 1), self.runtime.info.max_batch)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         batches = [triton.get_input_tensor_by_name(request, INPUT).as_numpy() for request in requests]
         images = [batch[index : index + 1] for batch in batches for index in range(len(batch))]
-        groups = [images[start : start + self.batch] for start in range(0, len(images), self.batch)]
+        step = max(self.runtime.batch_pixels * self.runtime.spec.input.bands // images[0].size, 1)
+        groups = [images[start : start + step] for start in range(0, len(images), step)]
         results = [self.runtime.outputs(np.concatenate(group) if group[1:] else group[0]) for group in groups]
         ends = np.cumsum([len(batch) for batch in batches])[:-1]
         columns = [np.split(np.concatenate([each[name] for each in results]), ends) for name in OUTPUTS]

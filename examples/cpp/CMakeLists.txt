@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.21)
+project(odtk_example CXX)
+set(CMAKE_CXX_STANDARD 17)
+
+option(WITH_ONNXRUNTIME "Build detect_onnx" ON)
+option(WITH_TENSORRT "Build detect_tensorrt" OFF)
+
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+find_package(nlohmann_json REQUIRED)
+add_library(picture STATIC picture.cpp)
+target_link_libraries(picture PUBLIC JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json)
+
+if(WITH_ONNXRUNTIME)
+  find_path(ORT_INCLUDE onnxruntime_cxx_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
+  find_library(ORT_LIBRARY onnxruntime REQUIRED)
+  cmake_path(GET ORT_LIBRARY PARENT_PATH ORT_FOLDER)
+  add_executable(detect_onnx detect_onnx.cpp)
+  target_include_directories(detect_onnx SYSTEM PRIVATE ${ORT_INCLUDE})
+  target_link_options(detect_onnx PRIVATE "-L${ORT_FOLDER}")  # it may come with a newer C++ library than the compiler's
+  target_link_libraries(detect_onnx PRIVATE picture ${ORT_LIBRARY})
+endif()
+
+if(WITH_TENSORRT)
+  find_package(CUDAToolkit REQUIRED)
+  find_path(TRT_INCLUDE NvInferRuntime.h REQUIRED)
+  find_library(TRT_LIBRARY NAMES nvinfer tensorrt_rtx REQUIRED)
+  add_executable(detect_tensorrt detect_tensorrt.cpp)
+  target_include_directories(detect_tensorrt SYSTEM PRIVATE ${TRT_INCLUDE})
+  target_link_libraries(detect_tensorrt PRIVATE picture CUDA::cudart ${TRT_LIBRARY})
+endif()

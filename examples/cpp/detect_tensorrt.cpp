@@ -1,0 +1,72 @@
+// detect_tensorrt engine.plan image.jpg
+#include <NvInferRuntime.h>
+#include <cuda_runtime_api.h>
+
+#include <fstream>
+#include <iostream>
+#include <memory>
+
+#include "picture.h"
+
+struct Logger : nvinfer1::ILogger {
+    void log(Severity severity, const char* message) noexcept override {
+        if (severity <= Severity::kWARNING) std::cerr << message << '\n';
+    }
+};
+
+void check(cudaError_t status) {
+    if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+}
+
+// A tensor on the GPU, bound to its name, and a copy here.
+template <typename T>
+struct Tensor {
+    std::vector<T> host;
+    void* device = nullptr;
+
+    Tensor(nvinfer1::IExecutionContext& context, const char* name) {
+        const auto shape = context.getTensorShape(name);
+        size_t count = 1;
+        for (int axis = 0; axis < shape.nbDims; ++axis) count *= shape.d[axis];
+        host.resize(count);
+        check(cudaMalloc(&device, count * sizeof(T)));
+        context.setTensorAddress(name, device);
+    }
+    Tensor(const Tensor&) = delete;
+    ~Tensor() { cudaFree(device); }
+
+    const T* fetch() {
+        check(cudaMemcpy(host.data(), device, host.size() * sizeof(T), cudaMemcpyDeviceToHost));
+        return host.data();
+    }
+};
+
+int main(int argc, char** argv) try {
+    if (argc != 3) throw std::runtime_error("usage: detect_tensorrt ENGINE.plan IMAGE");
+    std::ifstream file(argv[1], std::ios::binary);
+    const std::vector<char> plan(std::istreambuf_iterator<char>(file), {});
+    Logger logger;
+    const std::unique_ptr<nvinfer1::IRuntime> runtime(nvinfer1::createInferRuntime(logger));
+    const std::unique_ptr<nvinfer1::ICudaEngine> engine(runtime ? runtime->deserializeCudaEngine(plan.data(), plan.size()) : nullptr);
+    const std::unique_ptr<nvinfer1::IExecutionContext> context(engine ? engine->createExecutionContext() : nullptr);
+    if (!context) throw std::runtime_error(std::string(argv[1]) + ": cannot be loaded here");
+
+    // odtk keeps its metadata in the engine's name. The image is the first of the smallest batch.
+    const auto shape = engine->getProfileShape("pixels", 0, nvinfer1::OptProfileSelector::kMIN);
+    const Canvas canvas = prepare(argv[2], nlohmann::json::parse(engine->getName())["input"], shape.d[1], shape.d[2]);
+    context->setInputShape("pixels", shape);
+    Tensor<uint8_t> pixels(*context, "pixels");
+    Tensor<float> boxes(*context, "boxes"), scores(*context, "scores");
+    Tensor<int32_t> labels(*context, "labels"), count(*context, "count"), overflow(*context, "overflow");
+
+    cudaStream_t stream;
+    check(cudaStreamCreate(&stream));
+    check(cudaMemcpyAsync(pixels.device, canvas.pixels.data(), canvas.pixels.size(), cudaMemcpyHostToDevice, stream));
+    if (!context->enqueueV3(stream)) throw std::runtime_error("the engine did not run");
+    check(cudaStreamSynchronize(stream));
+    check(cudaStreamDestroy(stream));
+    print_boxes(boxes.fetch(), scores.fetch(), labels.fetch(), *count.fetch(), *overflow.fetch(), canvas.scale);
+} catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+}
