@@ -1,6 +1,7 @@
 """Folders and large scenes: `python -m benchmarks.scenes MODEL [folder] [seams] [slicer] [geotiff]`.
 
 MODEL is a checkpoint trained on SSDD, whose images come from the folder that ODTK_DATA names.
+SPLIT=val takes them from the validation split, for choosing settings.
 """
 
 import os

@@ -24,14 +24,14 @@ def test_a_16_bit_scene_of_five_bands(tmp_path):
     assert_same_objects(Detector(runtime)(write_geotiff(tmp_path / "a.tif", pixels)), boxes)
 
 
-@pytest.mark.parametrize("kind", ["nodata", "alpha", "float"])
+@pytest.mark.parametrize("kind", ["nodata", "alpha", "float32", "int16"])
 def test_empty_tiles_are_skipped(tmp_path, kind):
     box, options, spec = [50, 50, 40, 20, 0.5], {"nodata": 0}, {}
     pixels = paint(1000, 1000, [box])
     if kind == "alpha":
         pixels, options = np.dstack([pixels, pixels[..., 0]]), {"photometric": "rgb", "alpha": "yes"}
-    elif kind == "float":
-        pixels, options, spec = np.where(pixels, pixels, np.float32(-9999)), {"nodata": -9999}, {"dtype": "float32"}
+    elif kind != "nodata":
+        pixels, options, spec = np.where(pixels, pixels, np.array(-9999, kind)), {"nodata": -9999}, {"dtype": kind}
     runtime = Blobs((256, 256), **spec)
     assert_same_objects(Detector(runtime)(write_geotiff(tmp_path / "a.tif", pixels, **options)), [box])
     assert runtime.shapes == [(1, 256, 256)] and runtime.last.min() >= 0

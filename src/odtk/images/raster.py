@@ -86,4 +86,8 @@ class Raster:
             if nodata is not None:
                 pixels[pixels == nodata] = np.nan  # such as -9999, which must not reach a network
             return None if np.isnan(pixels[0, 0]).all() and np.isnan(pixels).all() else pixels
-        return None if nodata is not None and (pixels[0] == nodata).all() and (pixels == nodata).all() else pixels
+        if nodata is not None and (pixels[0] == nodata).all() and (pixels == nodata).all():
+            return None
+        if nodata and pixels.itemsize > 1:  # in 8 bits, a real pixel may well have that value
+            pixels[pixels == nodata] = 0
+        return pixels
