@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from odtk.detections import Category
+from odtk.formats import read_labels
 from odtk.images import read_image, write_image
 from odtk.inference.journal import claiming
 from tests.blobs import Blobs, paint, scatter
@@ -235,3 +236,12 @@ def test_two_processes_infer_every_image_exactly_once(cli, cars, cars_model, tmp
         for name in ("one.json", "detections.json")
     )
     assert one and np.array(two) == pytest.approx(np.array(one), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("output", "to"), [("o.xml", "cvat"), ("o/data.yaml", "yolo"), ("o", "dota"), ("o", "dota-task1")]
+)
+def test_other_formats_and_files_that_may_be_labels(infer, output, to):
+    flags = "--output", output, "--to", to
+    assert infer(*flags)[0] == 0 and len(read_labels(output, "images")) == 9
+    assert infer(*flags)[0] == (to != "dota-task1") and infer(*flags, "--overwrite")[0] == 0
