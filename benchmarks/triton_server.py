@@ -20,6 +20,11 @@ def _free_ports() -> tuple[int, int]:
         return first.getsockname()[1], second.getsockname()[1]
 
 
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return not probe.connect_ex(("127.0.0.1", port))
+
+
 @contextmanager
 def serving(repository: Path) -> Iterator[tuple[str, str]]:
     """Yields the HTTP and gRPC addresses, once every model is ready."""
@@ -37,7 +42,7 @@ def serving(repository: Path) -> Iterator[tuple[str, str]]:
         server = subprocess.Popen(command, env=os.environ | paths | {"PYTHONPATH": ""}, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + 180
-        while b"Started HTTPService" not in log.read_bytes():
+        while not (b"Started HTTPService" in log.read_bytes() and _listening(http)):
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"Triton did not start:\n{log.read_text()[-4000:]}")
             time.sleep(0.1)

@@ -56,7 +56,7 @@ def _measure(body: onnx.GraphProto, info: ExportInfo, images: PathLike, count: i
     session, spec, seen = open_session(model.SerializeToString()), info.spec.input, []
     with progress_bar() as bar:
         for frame in bar.track(sample_frames(images, info, count), total=count, description="calibrating"):
-            inputs = (frame - np.float32(spec.mean)) / np.float32(spec.std)
+            inputs = (frame - np.array(spec.mean, np.float32)) / np.array(spec.std, np.float32)
             seen.append(session.run(None, {body.input[0].name: inputs.transpose(2, 0, 1)[None].astype(np.float32)})[0])
     if not seen:
         raise OdtkError(f"{images}: these images hold no data to calibrate on")

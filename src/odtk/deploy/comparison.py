@@ -37,7 +37,8 @@ class Agreement:
         text = f"{same.sum()} of the {len(same)} clear boxes of both sides match"
         if not same.any():
             return text
-        return f"{text}, with a mean IoU of {self.ious[same].mean():.4f} and scores within {self.score_gaps[same].max():.4f}"
+        iou, gap = self.ious[same].mean(), self.score_gaps[same].max()
+        return f"{text}, with a mean IoU of {iou:.4f} and scores within {gap:.4f}"
 
 
 def compare(reference: Runtime, export: ExportedRuntime, frames: Iterable[np.ndarray]) -> Agreement:

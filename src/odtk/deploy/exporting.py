@@ -103,9 +103,7 @@ def _write(out: Path, content: bytes, info: ExportInfo, plan: Plan, settings: Se
     if plan.to == "triton":
         python = settings.backend == "python"
         if info.builder.startswith("tensorrt_rtx") and not python:
-            note(
-                "Triton's tensorrt backend cannot load an engine of TensorRT-RTX: build with TensorRT, or add --backend python."
-            )
+            note("Triton's tensorrt backend cannot load an engine of TensorRT-RTX: add --backend python.")
         if info.takes_smaller:
             content = with_free_size(content)
         return triton.write_repository(out, plan.name, content, info, plan.form, python)

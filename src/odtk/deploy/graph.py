@@ -68,7 +68,7 @@ def _filled_out(given: Value, shape: tuple[int, ...]) -> Value:
 
 
 def _run_body(graph: Graph, body: onnx.GraphProto, info: ExportInfo, ranges: Mapping[str, Range]) -> list[Value]:
-    """On a CPU, normalising the image costs a tenth of the network's time, so the first convolution does what it can."""
+    """On a CPU, normalising costs a tenth of the network's time, so the first convolution does what it can of it."""
     graph.scope = "input"
     pixels, width, bands = Value(graph, INPUT), info.size[1], info.spec.input.bands
     mean, gain = np.array(info.spec.input.mean), 1 / np.array(info.spec.input.std)
@@ -79,8 +79,9 @@ def _run_body(graph: Graph, body: onnx.GraphProto, info: ExportInfo, ranges: Map
         and (info.precision, info.dtype) == ("int8", "uint8")
         and (plain := reading_bytes(body, mean - grey, gain))
     ):
-        images = graph.op("DequantizeLinear", graph.op("Transpose", pixels, perm=[0, 3, 1, 2]), 1.0, np.uint8(grey))
-        body, ranges = plain, {name: each for name, each in ranges.items() if name != body.input[0].name}
+        images = graph.op("Transpose", graph.op("DequantizeLinear", pixels, 1.0, np.uint8(grey)), perm=[0, 3, 1, 2])
+        # Quantising to this range gives the same bytes back. ONNX Runtime drops it, and OpenVINO needs to see it.
+        body, ranges = plain, {**ranges, body.input[0].name: Range(-grey, 255 - grey)}
     elif info.planar:
         images = (pixels - mean.reshape(-1, 1, 1)) * gain.reshape(-1, 1, 1)
     else:

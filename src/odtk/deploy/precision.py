@@ -66,14 +66,11 @@ def activations(body: onnx.GraphProto, signed: bool = False) -> list[str]:
 
 
 def to_int8(body: onnx.GraphProto, ranges: Mapping[str, Range], signed: bool) -> onnx.GraphProto:
-    """Weights get a scale a channel. Activations are symmetric if `signed`, as TensorRT demands, and else uint8.
-
-    A tensor with no range is left as it is.
-    """
+    """Weights get a scale a channel. Activations are symmetric if `signed`, as TensorRT demands, and else uint8."""
     graph, ranges = Graph(), dict(ranges)
     graph.scope = "int8"
     weights = {each.name: each for each in body.initializer}
-    wanted, convolutions = ranges.keys() & activations(body, signed), {node.output[0] for node in _convolutions(body)}
+    wanted, convolutions = set(activations(body, signed)), {node.output[0] for node in _convolutions(body)}
     stand_ins: dict[str, str] = {}
 
     def quantise(name: str) -> None:
@@ -93,7 +90,7 @@ def to_int8(body: onnx.GraphProto, ranges: Mapping[str, Range], signed: bool) ->
         if node.output[0] in convolutions:
             kernel = numpy_helper.to_array(weights[node.input[1]])
             # x86 CPUs without VNNI add pairs of products in 16 bits, which overflows on inputs that rest near 128.
-            centred = ranges[node.input[0]].low < 0 if node.input[0] in ranges else True
+            centred = ranges[node.input[0]].low < 0
             node.input[1] = _weights(graph, kernel, 64 if centred and not signed and kernel.shape[1] > 1 else 127).name
         node.input[:] = [stand_ins.get(name, name) for name in node.input]
         graph.nodes.append(node)

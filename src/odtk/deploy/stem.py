@@ -28,7 +28,7 @@ def _store(tensor: onnx.TensorProto, values: np.ndarray) -> None:
 
 
 def reading_rows(body: onnx.GraphProto, gain: np.ndarray) -> onnx.GraphProto | None:
-    """The body for centred pixels (B, 1, H, W * C). Its kernels span the interleaved bands, so nothing is transposed."""
+    """The body for centred pixels (B, 1, H, W * C). Kernels span the interleaved bands, so nothing is transposed."""
     if not (stem := _stem(body)):
         return None
     for node, (weight, _) in stem[1]:

@@ -134,7 +134,7 @@ def _survivors(row: Row, conflicts: Value, kept: int, block: int) -> Value:
 
     free = new * (graph.op("ReduceMax", conflicts.slice(2, 0, kept), axes=[2], keepdims=0) < 0.25).cast(np.float32)
     rivals = graph.op("Transpose", conflicts.slice(2, kept, kept + block), perm=[0, 2, 1])
-    # One pass leaves the boxes that are surely kept, and the next those that may be. Each further pass settles one more.
+    # One pass leaves the boxes that are surely kept, and the next those that may be. Each later pass settles one more.
     (surely,) = settle(free)
     (maybe,) = settle(surely)
     return graph.op("Concat", old, *graph.loop((maybe - surely).sum(1).max(), [maybe], settle), axis=1)

@@ -40,15 +40,16 @@ def write_repository(folder: Path, name: str, content: bytes, info: ExportInfo, 
         shapes,
         {"file": FILES[usual]} if python else {},
     )
-    _write(folder / network / "config.pbtxt", config + ("instance_group { kind: KIND_CPU }\n" if python else ""))
+    _write(
+        folder / network / "config.pbtxt", config + (_instances(2 if usual == "onnxruntime" else 1) if python else "")
+    )
     _write(path := folder / network / "1" / FILES[usual], content)
     if python:
         _write_python(folder / network / "1", "triton_network.py")
 
     shapes = {"boxes": (-1, 5), "scores": (-1,), "labels": (-1,), "count": (1,)}
     config = _config(name, "python", info, _tensor("input", "image", "STRING", [1]), shapes, {"network": network})
-    # While one instance waits for the network, the other decodes.
-    _write(folder / name / "config.pbtxt", config + "instance_group { kind: KIND_CPU, count: 2 }\n")
+    _write(folder / name / "config.pbtxt", config + _instances(4))
     _write_python(folder / name / "1", "triton_images.py")
     runner = ["onnxruntime\n" if usual == "onnxruntime" else "rich\ntensorrt\ntorch\n"] if python else []
     _write(folder / name / "requirements.txt", "".join([(TEMPLATES / "requirements.txt").read_text(), *runner]))
@@ -68,6 +69,11 @@ def _write_python(folder: Path, template: str) -> None:
         if (relative := file.relative_to(source)).parts[0] not in _NOT_SERVED:
             (copy := folder / "odtk" / relative).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
+
+
+def _instances(count: int) -> str:
+    """Each is a process. While one waits for the network, another decodes."""
+    return f"instance_group {{ kind: KIND_CPU, count: {count} }}\n"
 
 
 def _tensor(role: str, name: str, kind: str, shape: Sequence[int]) -> str:

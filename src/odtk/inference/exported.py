@@ -1,7 +1,7 @@
 """What an exported model says about itself and what it answers, whichever runtime runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import groupby
 from typing import Literal
 
@@ -11,7 +11,7 @@ import numpy as np
 from odtk.detections import Detections
 from odtk.errors import OdtkError
 from odtk.inference.runtime import CapacityReached
-from odtk.spec import ModelSpec
+from odtk.spec import SCORE_THRESHOLD, ModelSpec
 
 VERSION = 1
 METADATA_KEY = "odtk"
@@ -66,7 +66,7 @@ class ExportInfo(msgspec.Struct, frozen=True):
 
     def detections(self, outputs: Mapping[str, np.ndarray], score_threshold: float) -> list[Detections]:
         """A batch of the graph's outputs as one result an image. Filtering after greedy NMS equals filtering before."""
-        if score_threshold < self.score_threshold:
+        if score_threshold < min(self.score_threshold, SCORE_THRESHOLD):  # an export's own choice overrides the default
             raise OdtkError(
                 f"this model was exported to find scores over {self.score_threshold:g}; "
                 f"export it again with --score-threshold {score_threshold:g}"
@@ -92,6 +92,7 @@ class ExportedRuntime(ABC):
         self.info, self.spec = info, info.spec
         self.fixed_size: tuple[int, int] | None = info.size
         self.batch_pixels = 1 << (23 if on_gpu else 18)
+        self._map: Callable[..., Iterator[Mapping[str, np.ndarray]]] = map
         self._blank = np.tile(info.spec.input.fill, (info.size[1], 1))
 
     @abstractmethod
@@ -99,14 +100,12 @@ class ExportedRuntime(ABC):
         """The graph's outputs for at most `info.max_batch` images, which are in its own layout and type."""
 
     def __call__(self, pixels: np.ndarray, score_threshold: float) -> list[Detections]:
-        info, found, start = self.info, [], 0
+        info, batches, start = self.info, [], 0
         for (height, width), run in groupby(map(self.size_to_run, pixels)):
-            stop = start + len(list(run))
-            for first in range(start, stop, info.max_batch):
-                images = pixels[first : min(first + info.max_batch, stop), :height, :width]
-                found += info.detections(self.outputs(info.as_input(images)), score_threshold)
-            start = stop
-        return found
+            alike = pixels[start : (start := start + len(list(run))), :height, :width]
+            batches += [alike[first : first + info.max_batch] for first in range(0, len(alike), info.max_batch)]
+        answers = self._map(lambda batch: self.outputs(info.as_input(batch)), batches)
+        return [found for outputs in answers for found in info.detections(outputs, score_threshold)]
 
     def size_to_run(self, canvas: np.ndarray) -> tuple[int, int]:
         """The height and width to run. More padding than a checkpoint gets costs time, and shifts scores near it."""

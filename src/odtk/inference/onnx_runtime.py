@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from odtk.files import PathLike
 from odtk.inference.exported import INPUT, METADATA_KEY, OUTPUTS, ExportedRuntime, decode_info
 
 
-def open_session(model: PathLike | bytes, device: str | None = None) -> Any:
-    """A session on this device, or else on the GPU where ONNX Runtime has one."""
+def open_session(model: PathLike | bytes, device: str | None = None, spin: bool = True) -> Any:
+    """A session on this device, or else on the GPU where ONNX Runtime has one. Without `spin`, idle threads sleep."""
     ort = require("onnxruntime", "onnx")
     kind, _, index = (device or "").partition(":")
     if kind not in ("", "cpu", "cuda") or (index and not index.isdecimal()):
@@ -26,6 +27,7 @@ def open_session(model: PathLike | bytes, device: str | None = None) -> Any:
         providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(index or 0)}))
     options = ort.SessionOptions()
     options.log_severity_level = 4  # errors come as exceptions
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
     if hasattr(os, "sched_getaffinity") and len(cores := os.sched_getaffinity(0)) != os.cpu_count():
         options.intra_op_num_threads = len(cores)  # it would count, and pin itself to, cores that are not ours
     try:
@@ -74,13 +76,13 @@ def with_free_size(graph: bytes) -> bytes:
 class OnnxRuntime(ExportedRuntime):
     """`device` is cpu, cuda or cuda:N for ONNX Runtime, or openvino to run on the CPU with OpenVINO."""
 
-    def __init__(self, model: PathLike, device: str | None = None) -> None:
-        self._device, self._openvino = device, None
+    def __init__(self, model: PathLike, device: str | None = None, spin: bool = True) -> None:
+        self._open, self._openvino = partial(open_session, device=device, spin=spin), None
         if device == "openvino":
             self._openvino, metadata = _openvino(model)
             super().__init__(replace(decode_info(metadata, model), max_batch=1, takes_smaller=False), on_gpu=False)
             return
-        self.session = open_session(model, device)
+        self.session = self._open(model)
         info = decode_info(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY), model)
         super().__init__(info, on_gpu="CUDAExecutionProvider" in self.session.get_providers())
         tied = info.takes_smaller and isinstance(self.session.get_inputs()[0].shape[1], int)
@@ -90,5 +92,5 @@ class OnnxRuntime(ExportedRuntime):
         if self._openvino:
             return self._openvino(inputs)
         if (graph := self._graph) and inputs.shape[1:] != self.info.input_shape:
-            self.session, self._graph = open_session(with_free_size(graph), self._device), None
+            self.session, self._graph = self._open(with_free_size(graph)), None
         return dict(zip(OUTPUTS, self.session.run(list(OUTPUTS), {INPUT: inputs}), strict=True))

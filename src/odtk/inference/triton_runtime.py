@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -11,6 +12,7 @@ from odtk.errors import OdtkError, require
 from odtk.inference.exported import INPUT, METADATA_KEY, OUTPUTS, ExportedRuntime, decode_info
 
 NETWORK = "_network"  # ends the name of the model that takes pixels; the one without it takes an image file
+_IN_FLIGHT = 4  # requests, so that the server works on one while another travels
 _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 600
 
 
@@ -24,7 +26,7 @@ class _Http:
     def __init__(self, root: str) -> None:
         self._urllib3 = urllib3 = require("urllib3", "triton")
         timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=_ANSWER_SECONDS)
-        self._root, self._pool = root, urllib3.PoolManager(timeout=timeout, retries=False, maxsize=8)
+        self._root, self._pool = root, urllib3.PoolManager(timeout=timeout, retries=False, maxsize=_IN_FLIGHT)
 
     def _ask(self, path: str, head: object = None, data: memoryview | bytes = b"") -> tuple[Any, memoryview]:
         text = b"" if head is None else json.dumps(head).encode()
@@ -113,6 +115,7 @@ class TritonRuntime(ExportedRuntime):
         self._model = unquote(name).removesuffix(NETWORK) + NETWORK if name else self._only_model(url)
         metadata = self._server.config(self._model).get("parameters", {}).get(METADATA_KEY, {}).get("string_value")
         super().__init__(decode_info(metadata, url), on_gpu=True)
+        self._map = ThreadPoolExecutor(_IN_FLIGHT).map
 
     def _only_model(self, url: str) -> str:
         names = [name for name in self._server.models() if name.endswith(NETWORK)]

@@ -38,7 +38,7 @@ def _answer(found: list[Detections]) -> Any:
     """Images of one request are padded with zeros to the longest; `count` says how many rows are real."""
     most, tensors = max(map(len, found)), [triton.Tensor("count", np.array([[len(each)] for each in found], np.int32))]
     for name in ("boxes", "scores", "labels"):
-        rows = np.zeros((len(found), most, *OUTPUTS[name][1][1:]), OUTPUTS[name][0])  # type: ignore[arg-type]
+        rows = np.zeros((len(found), most, *getattr(found[0], name).shape[1:]), OUTPUTS[name][0])
         for row, each in zip(rows, found, strict=True):
             row[: len(each)] = getattr(each, name)
         tensors.append(triton.Tensor(name, rows))

@@ -15,7 +15,10 @@ from odtk.inference.tensorrt_runtime import TensorRTRuntime
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
         path = Path(__file__).with_name(json.loads(arguments["model_config"])["parameters"]["file"]["string_value"])
-        self.runtime: ExportedRuntime = OnnxRuntime(path) if path.suffix == ".onnx" else TensorRTRuntime(path)
+        # The server's other processes need the cores that idle threads would spin on.
+        self.runtime: ExportedRuntime = (
+            OnnxRuntime(path, spin=False) if path.suffix == ".onnx" else TensorRTRuntime(path)
+        )
 
     def execute(self, requests: list[Any]) -> list[Any]:
         batches = [triton.get_input_tensor_by_name(request, INPUT).as_numpy() for request in requests]
