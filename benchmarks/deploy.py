@@ -220,21 +220,19 @@ def triton(model: Path, data: Path, folder: Path) -> None:
 
 
 def engines(model: Path, folder: Path) -> None:
-    """NVIDIA's table, on rotated models with random weights, then MODEL. From host memory to host memory, batch 1."""
+    """MODEL, then NVIDIA's table on rotated models with random weights. From host memory to host memory, batch 1."""
     import torch
 
     from benchmarks.retinanet import A100_MILLISECONDS, pictures, random_network, timed
     from odtk.models.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
     from odtk.models.folding import list_steps
-    from odtk.models.network import Network, build_body
 
     print(torch.cuda.get_device_name())
     print("| Model | Eager PyTorch, FP32, no NMS | FP16 | INT8 | FP16 against eager |\n|---|---|---|---|---|")
     for name in [model.name, *A100_MILLISECONDS]:
         if name == model.name:
-            path, checkpoint, pixels = model, load_checkpoint(model), car_park(np.random.default_rng(0), SIDE)[0][None]
-            network = Network(checkpoint.spec, build_body(checkpoint.spec)).eval()
-            network.body.load_state_dict(checkpoint.weights)
+            path, network = model, load_checkpoint(model).network()
+            pixels = car_park(np.random.default_rng(0), SIDE)[0][None]
         else:
             path, network, pixels = folder / "random.pth", random_network(name, rotated=True), pictures(1, 800)
             save_checkpoint(Checkpoint(network.spec, network.body.state_dict(), list_steps(network.body)), path)

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import odtk
+from odtk.images import read_image
 from tests.exports import assert_same, exported, need, pictures, reference
 
 
@@ -24,9 +25,9 @@ def test_infer_runs_without_torch(onnx_file, cars, cars_model, tmp_path):
 
 def test_openvino_gives_the_same_boxes(onnx_file, cars, cars_model):
     need(find_spec("openvino"), "OpenVINO: pip install '.[openvino]'")
-    paths = pictures(cars)
-    for path, found in zip(paths, odtk.Detector.load(onnx_file, device="openvino").stream(paths), strict=True):
-        assert_same(found, reference(cars_model)(path))
+    images = [*pictures(cars, 2), read_image(pictures(cars)[0])[:200, :250]]
+    for image, found in zip(images, odtk.Detector.load(onnx_file, device="openvino").stream(images), strict=True):
+        assert_same(found, reference(cars_model)(image))
 
 
 def test_a_higher_threshold_filters_and_a_lower_one_is_refused(onnx_file, cars, cars_model):

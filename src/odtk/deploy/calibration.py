@@ -17,8 +17,8 @@ from odtk.images import list_images
 from odtk.inference.exported import ExportInfo
 from odtk.inference.frames import padded
 from odtk.inference.onnx_runtime import open_session
-from odtk.inference.sources import opened, size_of
 from odtk.pixels import rescale
+from odtk.sources import opened, size_of
 
 VERSION = 1
 
@@ -60,8 +60,9 @@ def _measure(body: onnx.GraphProto, info: ExportInfo, images: PathLike, count: i
             seen.append(session.run(None, {body.input[0].name: inputs.transpose(2, 0, 1)[None].astype(np.float32)})[0])
     if not seen:
         raise OdtkError(f"{images}: these images hold no data to calibrate on")
-    # Each image's extremes, averaged: one odd image cannot coarsen the steps for all.
-    return {name: Range(*pair) for name, pair in zip(names, np.mean(seen, 0).reshape(-1, 2).tolist(), strict=True)}
+    # Objects are rare and give the extremes, so clipping even a fifth of a range moves boxes more than rounding does.
+    lows, highs = np.min(seen, 0)[::2].tolist(), np.max(seen, 0)[1::2].tolist()
+    return dict(zip(names, map(Range, lows, highs), strict=True))
 
 
 def _read_table(path: Path) -> _Table:

@@ -69,6 +69,8 @@ def run(model: Path, out: Path, plan: Plan, settings: Settings) -> Export:
     reference: Runtime = TorchRuntime(checkpoint, "cpu", full_precision=True) if checkpoint else OnnxRuntime(model)
     agreement = compare(reference, _opened(path, info, plan), frames or [generated_frame(info)])
     where = f"{len(frames)} image(s) of {images}" if frames else "a generated picture"
+    if agreement.matched < 0.9 and info.precision != "fp32":
+        note("Many boxes differ at this precision. Score the export with `odtk infer --annotations` before using it.")
     return Export(out, info, agreement, f"Against {model} on {where}: {agreement}.")
 
 

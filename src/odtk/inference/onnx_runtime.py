@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,27 +42,30 @@ def open_session(model: PathLike | bytes, device: str | None = None, spin: bool 
     return session
 
 
-def _openvino(model: PathLike) -> tuple[Callable[[np.ndarray], Any], str | None]:
-    """A function from inputs to outputs by name, and the file's metadata."""
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # importing would report usage
-    core = require("openvino", "openvino").Core()
-    try:
-        network = core.read_model(os.fspath(model))
+class _OpenVino:
+    """Compiles the graph for its own size, where it is fastest, and for any other size, each on first use."""
+
+    def __init__(self, model: PathLike) -> None:
+        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # importing would report usage
+        self._core, self._lock = require("openvino", "openvino").Core(), threading.Lock()
+        try:
+            self._network = self._core.read_model(os.fspath(model))
+        except RuntimeError as error:
+            raise OdtkError(f"{model}: OpenVINO cannot load it: {str(error).strip().splitlines()[-1]}") from error
         key = ["framework", METADATA_KEY]
-        metadata = network.get_rt_info(key).astype(str) if network.has_rt_info(key) else None
-        network.reshape([1, *list(network.input().partial_shape)[1:]])  # it is much faster with every size known
-        # Its default, bfloat16, would apply to the boxes too, and cannot hold a position to within a pixel.
-        compiled = core.compile_model(network, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    except RuntimeError as error:
-        raise OdtkError(f"{model}: OpenVINO cannot load it: {str(error).strip().splitlines()[-1]}") from error
-    local = threading.local()
+        metadata = self._network.get_rt_info(key).astype(str) if self._network.has_rt_info(key) else None
+        self.info = replace(decode_info(metadata, model), max_batch=1)
+        self._requests: dict[tuple[int, ...], Any] = {}
 
-    def run(inputs: np.ndarray) -> Any:
-        if not hasattr(local, "request"):
-            local.request = compiled.create_infer_request()
-        return local.request.infer(inputs, share_inputs=True)
-
-    return run, metadata
+    def __call__(self, inputs: np.ndarray) -> Any:
+        shape = inputs.shape if inputs.shape[1:] == self.info.input_shape else (1, -1, -1, inputs.shape[3])
+        with self._lock:
+            if shape not in self._requests:
+                (network := self._network.clone()).reshape(list(shape))
+                # Its default, bfloat16, would apply to the boxes too, and cannot hold a position to within a pixel.
+                compiled = self._core.compile_model(network, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+                self._requests[shape] = compiled.create_infer_request()
+            return self._requests[shape].infer(inputs, share_inputs=True)
 
 
 def with_free_size(graph: bytes) -> bytes:
@@ -79,8 +82,8 @@ class OnnxRuntime(ExportedRuntime):
     def __init__(self, model: PathLike, device: str | None = None, spin: bool = True) -> None:
         self._open, self._openvino = partial(open_session, device=device, spin=spin), None
         if device == "openvino":
-            self._openvino, metadata = _openvino(model)
-            super().__init__(replace(decode_info(metadata, model), max_batch=1, takes_smaller=False), on_gpu=False)
+            self._openvino = _OpenVino(model)
+            super().__init__(self._openvino.info, on_gpu=False)
             return
         self.session = self._open(model)
         info = decode_info(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY), model)
