@@ -106,6 +106,7 @@ def random_batch(short_side: int, objects: int) -> Batch:
     rng, count = np.random.default_rng(0), BATCH * objects
     centres, sides = rng.random((count, 2)) * short_side, np.exp(rng.uniform(2.5, 5.5, (count, 2)))
     columns = centres, sides, rng.uniform(-3, 3, count), rng.integers(CLASSES, size=count), np.arange(count) // objects
+    columns += (np.tile([1, 0, 0, 1], (count, 1)),)
     pixels = torch.from_numpy(pictures(BATCH, short_side))
     return Batch(pixels.pin_memory() if ON_GPU else pixels, torch.from_numpy(np.column_stack(columns)).float())
 

@@ -57,5 +57,5 @@ def cars_model(cars, tmp_path_factory):
     if ready := os.environ.get("ODTK_TEST_MODEL"):
         return Path(ready)
     path = tmp_path_factory.mktemp("model") / "cars.pth"
-    odtk.train(path, images=cars.images, annotations=cars.train, iters=400, absolute_angle=True, device="cpu")
+    odtk.train(path, images=cars.images, annotations=cars.train, iters=250, absolute_angle=True, device="cpu")
     return path

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from odtk.deploy import export as export
     from odtk.detections import Detections as Detections
     from odtk.errors import OdtkError as OdtkError
     from odtk.geometry import box_iou as box_iou
@@ -18,6 +19,7 @@ _HOMES = {
     "OdtkError": "errors",
     "box_iou": "geometry",
     "evaluate": "metrics",
+    "export": "deploy",
     "nms": "geometry",
     "train": "training",
 }

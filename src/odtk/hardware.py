@@ -1,8 +1,9 @@
-"""What this machine computes fastest in."""
+"""What this machine has, and how to get the most from it."""
 
 import ctypes
 import os
 import platform
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -28,3 +29,14 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 1 << 29)
         ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 27)
+
+
+def record_graph(work: Callable[[], object]) -> torch.cuda.CUDAGraph:
+    """Do `work` once, which also loads its kernels, then record it for replaying without doing it again."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        work()
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        work()
+    return graph

@@ -245,3 +245,13 @@ def test_other_formats_and_files_that_may_be_labels(infer, output, to):
     flags = "--output", output, "--to", to
     assert infer(*flags)[0] == 0 and len(read_labels(output, "images")) == 9
     assert infer(*flags)[0] == (to != "dota-task1") and infer(*flags, "--overwrite")[0] == 0
+
+
+@pytest.mark.parametrize("name", ["labels.json", "labels.csv"])
+def test_results_replace_earlier_results_but_never_labels(infer, cli, tmp_path, name):
+    labels(tmp_path / "truth.json", [{"id": 1, "name": "a"}], used=[1])
+    assert cli("convert", "truth.json", name)[0] == 0
+    content = (tmp_path / name).read_bytes()
+    code, _, errors = infer("--output", name)
+    assert (code, "--overwrite" in errors, (tmp_path / name).read_bytes()) == (1, True, content)
+    assert infer("--output", name, "--overwrite")[0] == infer("--output", name)[0] == 0

@@ -53,6 +53,6 @@ def test_an_empty_scene_and_a_scene_in_a_stream():
 @pytest.mark.parametrize("options", [{"scale": 0.3, "fixed_size": (256, 256)}, {"resize": 400}])
 def test_a_huge_area_is_shrunk_as_it_is_read(monkeypatch, options):
     monkeypatch.setattr("odtk.inference.detector._MOST_AHEAD", 0)
-    monkeypatch.setattr("odtk.inference.sources._STRIP_PIXELS", 50_000)
+    monkeypatch.setattr("odtk.sources._STRIP_PIXELS", 50_000)
     boxes = scatter(1501, 1703, 180, 0)
     assert_same_objects(Detector(Blobs(**options))(paint(1501, 1703, boxes)), boxes)

@@ -196,3 +196,9 @@ def test_one_scene_has_no_cap_on_detections():
     boxes = [(x * 60, y * 60, 40, 16, x + y) for x in range(330) for y in range(330)]
     report = score(objects(boxes), objects(boxes, np.linspace(1, 0.1, len(boxes))))
     assert (report.ap, report.count) == (1, 108_900)
+
+
+def test_labelmes_ignored_regions_excuse_every_class():
+    truth = objects([square(0), square(50)], labels=[0, 1], ignore=[1], names=["a", "__ignore__"])
+    found = objects([square(50), square(0)], scores=[0.9, 0.8], names=["a"])
+    assert average_precision(truth, found).ap == pytest.approx(1)

@@ -1,5 +1,6 @@
 """The `odtk` command. Modules here parse and print; each imports its work only once it is run."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -41,6 +42,8 @@ def _take_master(arguments: list[str]) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. A fault in the input ends in one line and exit code 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _app(COMMANDS)(_take_master(sys.argv[1:] if arguments is None else list(arguments)))
     except (OdtkError, OSError) as error:

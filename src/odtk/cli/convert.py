@@ -27,7 +27,7 @@ def convert(
     images
         The image folder, for sizes and for checking what five-number boxes mean.
     to
-        coco, csv, cvat, dota, dota-task1 or yolo. By default the suffix of OUT decides, or else COCO with theta.
+        coco, csv, cvat, geojson, dota, dota-task1 or yolo. By default the suffix of OUT decides, or else COCO.
     overwrite
         Replace label files that already exist.
     """
@@ -35,7 +35,7 @@ def convert(
 
     name = check_output(out, to, overwrite=overwrite)
     found = read_labels(labels, images, box_form=box_form, rotated_bbox=rotated_bbox)
-    write_labels(found if images is None else with_sizes(found, images), out, name, overwrite=overwrite)
+    write_labels(found if images is None else with_sizes(found, images), out, name, overwrite=overwrite, images=images)
     print(
         f"{out}: {len(found):,} objects of {len(found.categories):,} classes in {len(found.images):,} images, as {name}"
     )

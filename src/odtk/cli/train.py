@@ -1,5 +1,6 @@
 """odtk train"""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +18,8 @@ def train(model: Path, /, *, settings: Annotated[training.Settings, Parameter(na
         The checkpoint to write. If it exists, training resumes from it.
     """
     outcome = training.train(model, **vars(settings))
-    print(
-        f"{outcome.model}: {outcome.iterations} steps in {outcome.seconds / 60:.1f} minutes; "
-        f"validation AP50 {outcome.ap50:.3f}, AP {outcome.ap:.3f}"
-    )
+    if os.environ.get("RANK", "0") == "0":
+        print(
+            f"{outcome.model}: {outcome.iterations} steps in {outcome.seconds / 60:.1f} minutes; "
+            f"validation AP50 {outcome.ap50:.3f}, AP {outcome.ap:.3f}"
+        )

@@ -1,7 +1,7 @@
 """Random changes of pose and colour. Each is one matrix, so pixels are resampled once and labels move exactly."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -26,6 +26,7 @@ class Augmentation:
     contrast: float = 0.0
     saturation: float = 0.0
     hue: float = 0.0  # in whole turns
+    mixing: float = 0.0  # the share of samples that come to be blended with another
 
     def pose(self, rng: np.random.Generator) -> np.ndarray:
         """A 2 x 2 turn, mirrored or not."""
@@ -49,26 +50,13 @@ class Augmentation:
         return np.column_stack([mixing * math.exp(contrast), shift]) * math.exp(brightness)
 
 
+_MILD = Augmentation(
+    zoom=X.get("zoom", 1.5), brightness=0.15, contrast=0.08, saturation=0.2, hue=0.01, mixing=X.get("mix", 0.3)
+)
 PRESETS = {
-    "overhead": Augmentation(
-        quarter_turns=X.get("quarter", 1.0),
-        free_turns=X.get("free", 0.5),
-        zoom=X.get("zoom", 1.4),
-        brightness=X.get("colour", 0.15),
-        contrast=X.get("colour", 0.15) / 2,
-        saturation=0.2,
-        hue=0.01,
-    ),
-    "upright": Augmentation(
-        mirror=False,
-        free_turns=0.5,
-        turn_range=(-10, 10),
-        zoom=1.4,
-        brightness=0.15,
-        contrast=0.08,
-        saturation=0.2,
-        hue=0.01,
-    ),
+    "overhead": replace(_MILD, quarter_turns=X.get("quarter", 1), free_turns=X.get("free", 0.3)),
+    "level": _MILD,
+    "upright": replace(_MILD, mirror=False, free_turns=0.5, turn_range=(-10, 10)),
 }
 
 
@@ -81,12 +69,12 @@ def warp(
     limit = np.array(pixels.shape[1::-1])
     left, top = start = (corners.min(0) - 2).clip(0, limit - 1).astype(int)
     right, bottom = (corners.max(0) + 3).clip(start + 1, limit).astype(int)
-    part = pixels[top:bottom, left:right]  # OpenCV cannot address a whole orthophoto
+    part = with_all_bands(pixels[top:bottom, left:right], spec)  # OpenCV cannot address a whole orthophoto
     theirs = np.column_stack([linear, shift + linear @ (start + 0.5) - 0.5])  # it has pixel centres at whole numbers
-    fill = spec.fill.tolist() if part.shape[2] > 1 else [spec.fill.mean().item()]
+    fill = spec.fill.tolist()
     layers = [
         cv2.warpAffine(part[..., band : band + 4], theirs, size, borderValue=fill[band : band + 4])
         for band in range(0, part.shape[2], 4)
     ]
     canvas = np.dstack(layers) if len(layers) > 1 else np.atleast_3d(layers[0])
-    return cv2.transform(with_all_bands(canvas, spec), tint)
+    return cv2.transform(canvas, tint)

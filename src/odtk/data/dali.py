@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from odtk.data.dataset import Dataset
-from odtk.data.loader import Batch, Share, list_objects
+from odtk.data.loader import Batch, Share, label_batch
 from odtk.data.sampling import Plan, Sampler
 from odtk.errors import OdtkError, require
 from odtk.hardware import usable_cores
@@ -84,8 +84,7 @@ def dali_batches(
 
     def sample(plan: Plan, canvas: tuple[int, int]) -> list[np.ndarray]:
         size, shrunk = sampler.sizes[plan.image], min(sampler.scales[plan.image], 1)
-        if image_size(dataset.paths[plan.image]) != tuple(size):
-            dataset.read(plan.image)  # explains the mismatch
+        dataset.check(plan.image)
         small = (size[::-1] * shrunk).round().clip(min=1)
         values = small, small / shrunk, plan.matrix / (shrunk, shrunk, 1), canvas[::-1], plan.tint
         return [np.array(each, np.float32) for each in values]
@@ -108,9 +107,9 @@ def dali_batches(
         return fn.coord_transform(fn.cat(*bands, axis=2), MT=tint, dtype=uint8)
 
     def batches() -> Generator[Batch, None, None]:
-        for result in _run(feeds(), augment, 5, len(range(share.batch)[share.rank :: share.processes]), device):
-            plans = planned.popleft()
+        results = _run(feeds(), augment, 5, len(range(share.batch)[share.rank :: share.processes]), device)
+        for iteration, result in enumerate(results, first):
             pixels = torch.stack([torch.from_dlpack(image) for image in result])
-            yield Batch(pixels, list_objects(sampler, plans))
+            yield label_batch(pixels, sampler, planned.popleft(), iteration * share.batch)
 
     return batches()

@@ -11,6 +11,7 @@ from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.files import PathLike
 from odtk.images import image_size, locate_images, read_image
+from odtk.sources import unchecked
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,22 @@ class Dataset:
         """A mask of the objects to be learnt, as opposed to crowds and ignored regions."""
         return ~(self.labels.crowd | self.labels.ignore) & (self.labels.boxes[:, 2:4].min(1) > 0)
 
-    def read(self, index: int) -> np.ndarray:
-        pixels, image = read_image(self.paths[index]), self.labels.images[index]
-        if pixels.shape[:2] != (image.height, image.width):
+    def check(self, index: int) -> None:
+        """Read an image's header, and compare it with the labels."""
+        (width, height), image = image_size(self.paths[index]), self.labels.images[index]
+        if (width, height) != (image.width, image.height):
             raise OdtkError(
-                f"{self.paths[index]}: is {pixels.shape[1]} x {pixels.shape[0]}, but {self.labels.source} says "
+                f"{self.paths[index]}: is {width} x {height}, but {self.labels.source} says "
                 f"{image.width} x {image.height}, so its boxes would be in the wrong places"
             )
-        return pixels
+
+    def read(self, index: int, bands: int | None = None) -> np.ndarray:
+        """A whole image, as inference would see it."""
+        self.check(index)
+        image = self.labels.images[index]
+        with unchecked(self.paths[index], bands) as read:
+            pixels = read(0, 0, image.width, image.height)
+        return np.zeros_like(read_image(self.paths[index])[..., :bands]) if pixels is None else pixels
 
     def subset(self, images: np.ndarray) -> Self:
         return replace(self, labels=self.labels.subset(images), paths=[self.paths[i] for i in images])

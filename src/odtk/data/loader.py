@@ -3,7 +3,7 @@
 import itertools
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import NamedTuple
 
 import cv2
@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from odtk._lab import X
 from odtk.data.augment import warp
+from odtk.data.mixing import mix
 from odtk.data.sampling import Plan, Sampler
 from odtk.data.store import ImageStore
 from odtk.errors import OdtkError
@@ -20,8 +20,8 @@ from odtk.errors import OdtkError
 
 class Batch(NamedTuple):
     pixels: torch.Tensor  # (B, H, W, C), in the images' own type
-    objects: torch.Tensor  # (N, 7): a box, its class or -1 if it is to be ignored, and which image it is in
-    spots: torch.Tensor
+    # (N, 11): a box; its class, or -1 if it is to be ignored; which sample it is in; that sample's 2 x 2 turn and zoom
+    objects: torch.Tensor
 
 
 class Share(NamedTuple):
@@ -40,13 +40,15 @@ class Share(NamedTuple):
         return plans[self.rank :: self.processes], (max(p.size[0] for p in plans), max(p.size[1] for p in plans))
 
 
-def list_objects(sampler: Sampler, plans: list[Plan]) -> torch.Tensor:
-    """`Batch.objects` for these plans."""
+def label_batch(pixels: torch.Tensor, sampler: Sampler, plans: list[Plan], first_number: int) -> Batch:
+    """Join the pixels that were drawn to these plans with their objects, and mix some of the samples."""
     rows = []
     for image, plan in enumerate(plans):
         boxes, labels, learnt = sampler.objects(plan)
-        rows.append(np.column_stack([boxes, np.where(learnt, labels, -1), np.full(len(boxes), image)]))
-    return torch.from_numpy(np.concatenate(rows, dtype=np.float32))
+        pose = np.tile([image, *plan.matrix[:, :2].ravel() / sampler.scales[plan.image]], (len(boxes), 1))
+        rows.append(np.column_stack([boxes, np.where(learnt, labels, -1), pose]))
+    objects = torch.from_numpy(np.concatenate(rows, dtype=np.float32))
+    return Batch(pixels, mix(pixels, objects, sampler.mixed_share(first_number)))
 
 
 class _Batches(Dataset[Batch | OdtkError]):
@@ -54,8 +56,6 @@ class _Batches(Dataset[Batch | OdtkError]):
         self.sampler, self.store, self.share = sampler, store, share
 
     def __getitem__(self, iteration: int) -> Batch | OdtkError:
-        if X.get("hard"):
-            self.sampler.refresh()
         plans, size = self.share.plans(self.sampler, iteration)
         spec = self.store.spec
         pixels = np.empty((len(plans), size[1], size[0], spec.bands), spec.dtype)
@@ -66,18 +66,12 @@ class _Batches(Dataset[Batch | OdtkError]):
                 return error  # raised in a worker, its message would become a traceback
             shrunk = self.store.scales[plan.image]
             canvas[:] = warp(stored, plan.matrix / (shrunk, shrunk, 1), plan.tint, size, spec)
-        objects = list_objects(self.sampler, plans)
-        if mixed := int(X.get("mix", 0) * len(plans)):
-            pixels[:mixed] = pixels[:mixed] // 2 + pixels[-mixed:][:, ::-1, ::-1] // 2
-            extra = objects[objects[:, 6] >= len(plans) - mixed].clone()
-            extra[:, :2], extra[:, 6] = size[0] - extra[:, :2], extra[:, 6] - (len(plans) - mixed)
-            objects = torch.cat([objects, extra])
-        return Batch(torch.from_numpy(pixels), objects, torch.tensor([plan.spot for plan in plans]))
+        return label_batch(torch.from_numpy(pixels), self.sampler, plans, iteration * self.share.batch)
 
 
 def load_batches(
     sampler: Sampler, store: ImageStore, share: Share, first: int, workers: int, pin: bool
-) -> Iterator[Batch]:
+) -> Generator[Batch, None, None]:
     """Batches without end, from iteration `first` on."""
     workers = workers if sys.platform == "linux" else 0  # elsewhere each worker would need its own copy of the store
     batches = _Batches(sampler, store, share)

@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from odtk._lab import X
 from odtk.data.augment import Augmentation
@@ -16,6 +15,7 @@ from odtk.spec import ModelSpec
 
 AROUND_OBJECTS = X.get("around", 0.75)  # the share of crops placed on an object; the rest fall anywhere
 WHOLE = X.get("whole", 0.85)  # an object with less of itself in a crop is neither learnt nor taken for background
+MIXED_EPOCHS = X.get("ramp", 20)  # mixing is at its full share after this many passes over the data
 
 
 class Plan(NamedTuple):
@@ -23,7 +23,6 @@ class Plan(NamedTuple):
     matrix: np.ndarray  # 2 x 3, from the image file's pixels to the canvas
     tint: np.ndarray
     size: tuple[int, int]  # the width and height that the canvas needs
-    spot: int = 0
 
 
 class Sampler:
@@ -43,15 +42,13 @@ class Sampler:
         frequency = np.bincount(self.labels.labels[self.counted], minlength=len(spec.categories)).clip(min=1)
         objects = self.counted * frequency[self.labels.labels] ** -X.get("rare", 0.5)
         areas = self.sizes.prod(1) * self.scales**2
-        self.odds = np.r_[AROUND_OBJECTS * objects / objects.sum(), (1 - AROUND_OBJECTS) * areas / areas.sum()]
-        self.difficulty = torch.ones(len(self.odds)).share_memory_()
-        self.refresh()
+        odds = AROUND_OBJECTS * objects / objects.sum(), (1 - AROUND_OBJECTS) * areas / areas.sum()
+        self.cumulative = np.cumsum(np.concatenate(odds))
+        self.epoch = areas.sum() / crop**2 if crop else len(areas)  # samples that hold as many pixels as the data
 
-    def refresh(self) -> None:
-        self.cumulative = np.cumsum(self.odds * self.difficulty.numpy().clip(0.1, 10) ** X.get("hard", 0.0))
-
-    def report(self, spots: torch.Tensor, losses: torch.Tensor) -> None:
-        self.difficulty[spots] = (self.difficulty[spots] + losses / losses.mean()) / 2
+    def mixed_share(self, number: int) -> float:
+        """How much of a batch to blend, at this sample. It grows as the same images come round again and again."""
+        return self.augmentation.mixing * min(1, number / self.epoch / MIXED_EPOCHS)
 
     def plan(self, number: int) -> Plan:
         rng = np.random.default_rng([self.seed, number])
@@ -85,9 +82,7 @@ class Sampler:
         half = self.crop / scale / 2
         centre = centre.clip(np.minimum(half, size - half), np.maximum(half, size - half))
         linear = pose * scale
-        return Plan(
-            image, np.column_stack([linear, self.crop / 2 - linear @ centre]), tint, (self.crop, self.crop), spot
-        )
+        return Plan(image, np.column_stack([linear, self.crop / 2 - linear @ centre]), tint, (self.crop, self.crop))
 
     def _scale(self, image: int, rng: np.random.Generator) -> float:
         if self.augmentation.short_sides:

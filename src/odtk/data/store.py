@@ -49,7 +49,7 @@ class ImageStore:
         spilled = self.spill / f"{index}.npy"
         if spilled.exists():
             return np.load(spilled, mmap_mode="r")
-        original = check_pixels(self.dataset.read(index), self.spec, self.dataset.paths[index])
+        original = check_pixels(self.dataset.read(index, self.spec.bands), self.spec, self.dataset.paths[index])
         pixels = rescale(original, self.scales[index])
         if pixels.nbytes <= self.room:
             self.room -= pixels.nbytes

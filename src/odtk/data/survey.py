@@ -63,9 +63,20 @@ def with_pixel_range(spec: InputSpec, dataset: Dataset) -> InputSpec:
     return replace(spec, dtype=dtype, mean=tuple(mean.tolist()), std=tuple(np.where(std > 0, std, 1).tolist()))
 
 
+def _upright(boxes: np.ndarray) -> np.ndarray:
+    return np.abs(np.sin(2 * boxes[:, 4])) < 0.05  # 3% of all angles
+
+
 def round_classes(dataset: Dataset) -> np.ndarray:
     """A mask of the classes that are labelled with upright squares, such as tanks and coins: they have no angle."""
     boxes, labels = dataset.labels.boxes[dataset.counted], dataset.labels.labels[dataset.counted]
-    plain = (np.abs(np.sin(2 * boxes[:, 4])) < 0.05) & (np.abs(np.log(boxes[:, 2] / boxes[:, 3])) < 0.2)
+    plain = _upright(boxes) & (np.abs(np.log(boxes[:, 2] / boxes[:, 3])) < 0.2)
     classes = len(dataset.labels.categories)
     return np.bincount(labels, plain, classes) > 0.8 * np.bincount(labels, minlength=classes)
+
+
+def favours_upright(dataset: Dataset) -> bool:
+    """Whether so many oblong objects stand upright that the scenes must have an up, which turning would hide."""
+    boxes = dataset.labels.boxes[dataset.counted]
+    oblong = boxes[np.abs(np.log(boxes[:, 2] / boxes[:, 3])) > 0.3]
+    return len(oblong) >= 500 and bool(_upright(oblong).mean() > 0.25)

@@ -53,9 +53,17 @@ def read_labels(
     return checked(parse(replace(Source.of(path, images, box_form, rotated_bbox), split=split))[1])
 
 
-def read_detections(path: PathLike, truth: LabelSet, *, box_form: str | None = None) -> LabelSet:
+def splits_of(path: PathLike, images: PathLike) -> set[str]:
+    """The values of `split` that pick different parts of these labels."""
+    name, files = recognise(Path(path))
+    return set(yolo.find_splits(files[0], Path(images))[0].values()) if name == "yolo-yaml" else set()
+
+
+def read_detections(
+    path: PathLike, truth: LabelSet, images: PathLike | None = None, *, box_form: str | None = None
+) -> LabelSet:
     """Read scored detections, indexed by the images and categories of `truth`."""
-    return joined(checked(parse(replace(Source.of(path, None, box_form), truth=truth))[1]), truth)
+    return joined(checked(parse(replace(Source.of(path, images, box_form), truth=truth))[1]), truth)
 
 
 def parse(source: Source) -> tuple[str, LabelSet]:

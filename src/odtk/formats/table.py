@@ -19,12 +19,13 @@ _BOX = ["cx", "cy", "w", "h", "theta"]
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that starts so
 
 
-def _shield(text: str) -> str:
+def shield(text: str) -> str:
+    """Keep a spreadsheet from running a user's text as a formula."""
     return f"'{text}" if text.lstrip("' \n").startswith(_FORMULA) else text
 
 
 def _unshield(text: str) -> str:
-    return text[1:] if text.startswith("'") and _shield(text[1:]) == text else text
+    return text[1:] if text.startswith("'") and shield(text[1:]) == text else text
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
@@ -75,13 +76,13 @@ def encode(labels: LabelSet) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["image", "image_width", "image_height", "class", "score", *_BOX, *_CORNERS, "ignore", "crowd"])
-    names = [_shield(each.name) for each in labels.categories]
+    names = [shield(each.name) for each in labels.categories]
     scores = [""] * len(labels) if labels.scores is None else labels.scores.astype(np.float64).round(8).tolist()
     corners = corners_of(labels.boxes, labels.quads).reshape(-1, 8)
     shapes = np.c_[labels.boxes[:, :4].round(3), labels.boxes[:, 4].round(6), corners.round(3)]
     flags = np.c_[labels.ignore, labels.crowd].astype(int).tolist()
     for index, info in enumerate(labels.images):
-        image = _shield(info.file_name), info.width or "", info.height or ""
+        image = shield(info.file_name), info.width or "", info.height or ""
         rows = [
             (*image, names[labels.labels[row]], scores[row], *shapes[row].tolist(), *flags[row])
             for row in labels.rows_of(index).tolist()

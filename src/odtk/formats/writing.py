@@ -9,7 +9,7 @@ from odtk.errors import OdtkError
 from odtk.files import PathLike, replacing
 from odtk.formats import coco_writer, cvat, dota, geojson, table, yolo
 from odtk.formats.checks import checked
-from odtk.images.folders import walk
+from odtk.images.folders import locate_images, walk
 
 _FILES: dict[str, Callable[[LabelSet], bytes]] = {
     "coco": coco_writer.encode,
@@ -55,12 +55,20 @@ def check_output(path: PathLike, to: str | None = None, *, overwrite: bool = Fal
     return name
 
 
-def write_labels(labels: LabelSet, path: PathLike, to: str | None = None, *, overwrite: bool = False) -> None:
-    """Write labels, or results if they have scores, as coco, csv or cvat (a file), or dota, dota-task1 or yolo."""
+def write_labels(
+    labels: LabelSet, path: PathLike, to: str | None = None, *, overwrite: bool = False, images: PathLike | None = None
+) -> None:
+    """Write labels, or results if they have scores, as coco, csv, cvat or geojson (a file), dota, dota-task1 or yolo.
+
+    GeoJSON takes its coordinates from the `images`, which are otherwise sought near the labels' own file.
+    """
     name = check_output(path, to, overwrite=overwrite)
     checked(labels)
     if name in _FOLDERS:
         _FOLDERS[name](labels, Path(path))
-    else:
-        with replacing(path) as scratch:
+        return
+    with replacing(path) as scratch:
+        if name == "geojson" and images is not None:
+            scratch.write_bytes(geojson.encode(labels, locate_images([i.file_name for i in labels.images], images)))
+        else:
             scratch.write_bytes(_FILES[name](labels))

@@ -84,9 +84,9 @@ def _exists(path: Path) -> bool:
         return False
 
 
-def read_dataset(source: Source, path: Path) -> LabelSet:
-    """Every split that the YAML file names or, where the image folder or `source.split` picks some, only those."""
-    settings, home, names = read_yaml(path), path.absolute().parent, _names(path)
+def find_splits(path: Path, images: Path | None) -> tuple[dict[Path, str], list[str]]:
+    """Which split each folder is (only those inside `images`, if any are), and a note on each that is missing."""
+    settings, home, missing = read_yaml(path), path.absolute().parent, []
     root = settings["path"] if isinstance(settings.get("path"), str) else ""
     splits: dict[Path, str] = {}
     for key in _SPLITS:
@@ -97,12 +97,21 @@ def read_dataset(source: Source, path: Path) -> LabelSet:
             if (folder := _split(home, root, entry)) is not None:
                 splits.setdefault(folder, key)
             elif entry not in ("null", "~"):
-                note(f"{path}: left out `{key}`, since {entry!r} is not there")
+                missing.append(f"{path}: left out `{key}`, since {entry!r} is not there")
     if not splits:
         raise OdtkError(f"{path}: none of the folders in `train`, `val` and `test` is there")
-    if source.images is not None:
-        given = source.images.resolve()
+    if images is not None:
+        given = images.resolve()
         splits = {folder: key for folder, key in splits.items() if folder.resolve().is_relative_to(given)} or splits
+    return splits, missing
+
+
+def read_dataset(source: Source, path: Path) -> LabelSet:
+    """Every split that the YAML file names or, where the image folder or `source.split` picks some, only those."""
+    home, names = path.absolute().parent, _names(path)
+    splits, missing = find_splits(path, source.images)
+    for message in missing:
+        note(message)
     if source.split is not None and len(set(splits.values())) > 1:
         splits = {folder: key for folder, key in splits.items() if key == source.split}
         if not splits:

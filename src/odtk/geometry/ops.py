@@ -1,8 +1,10 @@
 """IoU, assignment and NMS: checks the input and hands it to the CPU or GPU kernels."""
 
+import os
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from shutil import which
 from typing import Any, Literal
 
 import numpy as np
@@ -19,12 +21,13 @@ def _kernels(name: str) -> Any:
 
 
 @cache
-def _has_triton() -> bool:
-    return find_spec("triton") is not None
+def has_triton() -> bool:
+    """Whether Triton kernels can run. Triton builds its launchers with the system's C compiler."""
+    return find_spec("triton") is not None and bool(os.environ.get("CC") or which("gcc") or which("clang"))
 
 
 def _on_gpu(array: Array) -> bool:
-    return not isinstance(array, np.ndarray) and array.is_cuda and _has_triton()
+    return not isinstance(array, np.ndarray) and array.is_cuda and has_triton()
 
 
 def _alike(a: Array, b: Array) -> tuple[Array, Array]:

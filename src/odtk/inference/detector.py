@@ -17,9 +17,9 @@ from odtk.files import PathLike
 from odtk.inference.ahead import ahead
 from odtk.inference.frames import Frame, batched, padded
 from odtk.inference.runtime import CapacityReached, Runtime, load_runtime
-from odtk.inference.sources import Image, Read, UnreadableImage, opened, shrunk, size_of, windows_of
 from odtk.inference.tiles import Look, Window, scan
 from odtk.pixels import check_pixels, rescale
+from odtk.sources import Image, Read, UnreadableImage, opened, shrunk, size_of, windows_of
 from odtk.spec import SCORE_THRESHOLD
 
 # For a runtime that takes any size: the side of a tile, and of the largest square that is one pass.

@@ -1,7 +1,9 @@
 """`odtk infer`: a folder of images to result files, over every device, in a way that can be stopped and resumed."""
 
 import gc
+import mmap
 import os
+import re
 import sys
 import zlib
 from collections.abc import Sequence
@@ -50,7 +52,11 @@ def infer(model: str, settings: Settings) -> Outcome | None:
         work = worklist.from_folder(settings.images, [each for each in (settings.draw, settings.crops) if each])
     else:
         truth = read_labels(
-            settings.annotations, settings.images, box_form=settings.box_form, rotated_bbox=settings.rotated_bbox
+            settings.annotations,
+            settings.images,
+            box_form=settings.box_form,
+            rotated_bbox=settings.rotated_bbox,
+            split="val",
         )
         work = worklist.from_labels(truth, settings.images)
     if "geojson" in formats:
@@ -88,9 +94,19 @@ def _formats(model: str, settings: Settings) -> list[str]:
             raise OdtkError(f"{flag} {folder}: is a file, not a folder")
     names = [check_output(output, settings.to, overwrite=True) for output in settings.output]
     for output, name in zip(settings.output, names, strict=True):
-        if name in ("dota", "yolo", "cvat") and not settings.overwrite:  # such files look just like labels
-            check_output(output, name)
+        if not settings.overwrite and (name in ("dota", "yolo", "cvat") or not _holds_results(output)):
+            check_output(output, name)  # what is there may be somebody's labels
     return names
+
+
+def _holds_results(path: Path) -> bool:
+    """Whether a JSON or CSV file has scores, or else an empty list of objects."""
+    if not path.is_file() or not path.stat().st_size:
+        return True
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if not content[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
+            return b"score" in content.readline()
+        return content.find(b'"score"') >= 0 or bool(re.search(rb'"(annotations|features)":\s*\[\s*\]', content))
 
 
 def _check_georeferenced(paths: Sequence[Path]) -> None:

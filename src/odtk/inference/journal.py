@@ -10,7 +10,7 @@ import numpy as np
 
 from odtk.detections import Detections
 from odtk.errors import OdtkError
-from odtk.files import PathLike
+from odtk.files import PathLike, claimed
 from odtk.inference.tiles import Window
 
 
@@ -78,18 +78,8 @@ def discard(folder: Path) -> None:
 
 @contextmanager
 def claiming(outputs: Sequence[Path]) -> Iterator[None]:
-    """Keep other jobs from these outputs. The system frees a lock when its process dies."""
-    from filelock import FileLock, Timeout
-
+    """Keep other jobs from these outputs."""
     with ExitStack() as stack:
         for output in dict.fromkeys(each.resolve() for each in outputs):
-            path = output.with_name(f".{output.name}.lock")
-            try:
-                stack.enter_context(FileLock(path, timeout=0))
-            except Timeout:
-                raise OdtkError(
-                    f"{output}: another job is writing this; wait for it, or choose another --output"
-                ) from None
-            if os.name == "posix":  # elsewhere filelock removes it
-                stack.callback(path.unlink, missing_ok=True)
+            stack.enter_context(claimed(output))
         yield

@@ -17,7 +17,7 @@ from odtk.formats.output import safe_name
 from odtk.geometry import to_corners, wrap_angle
 from odtk.images import to_display, write_image
 from odtk.images.folders import without_suffix
-from odtk.inference.sources import Image, Read, shrunk, size_of, unchecked
+from odtk.sources import Image, Read, shrunk, size_of, unchecked
 
 LONGEST_SIDE = 8192  # a larger scene is drawn smaller
 _PREVIEW_SIDE = 1600

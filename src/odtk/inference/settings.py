@@ -15,7 +15,7 @@ class Settings:
     to: str | None = None
     """The results' format, where the suffix does not tell: coco, geojson, csv, cvat, dota, dota-task1 or yolo."""
     overwrite: bool = False
-    """Replace existing dota, yolo or cvat files, which may be labels. Other results are always replaced."""
+    """Replace an output that may be labels. JSON and CSV files of earlier results are always replaced."""
     draw: Path | None = None
     """A folder for pictures with the boxes drawn."""
     crops: Path | None = None

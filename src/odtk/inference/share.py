@@ -17,8 +17,8 @@ from odtk.inference.detector import Detector
 from odtk.inference.journal import Journal, folder_for
 from odtk.inference.pictures import Album
 from odtk.inference.settings import Settings
-from odtk.inference.sources import Image
 from odtk.inference.tiles import Window
+from odtk.sources import Image
 from odtk.spec import SCORE_THRESHOLD, ModelSpec
 
 _DALI_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp")

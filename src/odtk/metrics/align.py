@@ -30,6 +30,16 @@ def _translate(used: np.ndarray, ids: list, known: list, kind: str, truth: Label
     return result
 
 
+def with_shared_regions(truth: LabelSet) -> LabelSet:
+    """LabelMe's `__ignore__` regions belong to no class, so every class gets a copy of them."""
+    shared = [index for index, each in enumerate(truth.categories) if each.name == "__ignore__"]
+    if not shared or not len(rows := np.flatnonzero(np.isin(truth.labels, shared) & truth.ignore)):
+        return truth
+    others = np.setdiff1d(np.arange(len(truth.categories)), shared)
+    copied = truth.select(np.r_[np.arange(len(truth)), np.tile(rows, len(others))])
+    return replace(copied, labels=np.r_[truth.labels, others.repeat(len(rows))])
+
+
 def aligned(truth: LabelSet, found: LabelSet) -> LabelSet:
     """`found` with the images of `truth`, matched by id, and its classes.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from odtk.detections import LabelSet
 from odtk.geometry.jit import inline, kernel
-from odtk.metrics.align import aligned
+from odtk.metrics.align import aligned, with_shared_regions
 from odtk.metrics.pairs import nearby_pairs
 
 VOC_BIT = 10
@@ -98,6 +98,7 @@ class Comparison:
     """True objects and detections, their overlaps within each image and class, and each detection's outcomes."""
 
     def __init__(self, truth: LabelSet, found: LabelSet) -> None:
+        truth = with_shared_regions(truth)
         self.truth, self.found = truth, (found := aligned(truth, found))
         self.scores = np.array([] if found.scores is None else found.scores, float)
         self.counted, classes = ~(truth.crowd | truth.ignore), len(found.categories)

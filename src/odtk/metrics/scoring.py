@@ -132,7 +132,7 @@ def evaluate(
     from odtk.formats import read_detections, read_labels
 
     if not isinstance(annotations, LabelSet):
-        annotations = read_labels(annotations, images, box_form=box_form, rotated_bbox=rotated_bbox)
+        annotations = read_labels(annotations, images, box_form=box_form, rotated_bbox=rotated_bbox, split="val")
     if not isinstance(detections, LabelSet):
-        detections = read_detections(detections, annotations)
+        detections = read_detections(detections, annotations, images)
     return score(annotations, detections, heading=heading)

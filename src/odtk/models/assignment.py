@@ -32,7 +32,8 @@ def pair_iou(a: Tensor, b: Tensor) -> Tensor:
     """Exact, differentiable IoU of (N, K, 5) with (N, 1, 5)."""
     if a.is_cuda:
         return broadcast_iou(a, b)
-    return paired_iou(a.nan_to_num().flatten(0, 1), b.expand_as(a).flatten(0, 1)).view(a.shape[:2])
+    pairs = (each.expand_as(a).nan_to_num(0, 0, 0).flatten(0, 1) for each in (a, b))  # the loop reports divergence
+    return paired_iou(*pairs).view(a.shape[:2])
 
 
 def _inside(points: Tensor, boxes: Tensor, least_side: float) -> Tensor:
@@ -87,6 +88,4 @@ def assign(outputs: Outputs, targets: Targets, decode: Callable[[Tensor, Tensor]
     won = winner[place].view_as(claim) == claim
     alignment, iou = alignment * won, iou * won
     relative = alignment / alignment.amax(1, keepdim=True).clamp(min=1e-30)
-    if X.get("target") == "iou":
-        return cell, iou * (relative > 0.05)
     return cell, relative ** X.get("soft", 1.0) * iou.amax(1, keepdim=True).clamp(min=0.1)

@@ -76,23 +76,18 @@ class CellCoder:
             ignored = covered(outputs, targets, targets.labels == IGNORE).flatten()
             counted = ~ignored | (wanted.sum(1) > 0)
 
-        class_loss = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
-        if X.get("cls") == "qfl":
-            class_loss = class_loss * (logits.sigmoid() - wanted).square() * 4
-        if X.get("cls") == "vfl":
-            class_loss = class_loss * torch.where(wanted > 0, wanted, 0.75 * logits.detach().sigmoid().square()) * 2
+        error = (logits.sigmoid() - wanted).square()  # the quality focal loss
+        class_loss = X.get("wc", 4) * error * F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
         class_loss = (class_loss.sum(1) * counted).view(batch, cells).sum(1)
 
         chosen = values.index_select(0, row.flatten()).view(*row.shape, self.values)
         boxes, truth = self.decode(chosen, outputs.priors[cell]), truth[:, None]
-        box_loss = X.get("wg", 2.0) * _gaussian_distance(boxes, truth)
-        if X.get("wi", 2.0):
-            box_loss = box_loss + X.get("wi", 2.0) * (1 - pair_iou(boxes, truth))
+        box_loss = 2 * (_gaussian_distance(boxes, truth) + 1 - pair_iou(boxes, truth))
         if self.rotated:
             vectors = self._angle_vectors(truth[:, 0])[:, None].expand(-1, row.shape[1], -1)
             angle = F.smooth_l1_loss(chosen[..., 4:], vectors, reduction="none", beta=0.2).sum(-1)
             box_loss = box_loss + X.get("wa", 0.5) * angle
-        return Loss(class_loss * X.get("wc", 1.0), (box_loss * quality).sum(), quality.sum())
+        return Loss(class_loss, (box_loss * quality).sum(), quality.sum())
 
 
 def _gaussian_distance(a: Tensor, b: Tensor) -> Tensor:

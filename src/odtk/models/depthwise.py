@@ -1,4 +1,4 @@
-"""A weight gradient for depthwise convolutions on the CPU, where oneDNN falls back to a path 20 times as slow."""
+"""Gradients of depthwise convolutions on the CPU, where oneDNN falls back to code that is many times slower."""
 
 from typing import Any
 
@@ -43,9 +43,12 @@ class _Convolve(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         (x, weight), (stride, padding) = context.saved_tensors, context.shape
-        to_input, _, _ = torch.ops.aten.convolution_backward(
-            grad, x, weight, None, [stride] * 2, [padding] * 2, [1, 1], False, [0, 0], len(weight), [True, False, False]
-        )
+        size, spread = weight.shape[2], grad
+        if stride > 1:  # the same convolution at stride 1, of whose outputs most had no gradient
+            shape = *x.shape[:2], *(side + 2 * padding - size + 1 for side in x.shape[2:])
+            spread = torch.empty(shape, dtype=grad.dtype, memory_format=torch.channels_last).zero_()
+            spread[:, :, ::stride, ::stride] = grad
+        to_input = F.conv2d(spread, weight.flip(2, 3), None, 1, size - 1 - padding, 1, len(weight))
         to_weight = torch.zeros(*weight.shape[2:], len(weight))
         _weight_gradient(_channels_last(x), _channels_last(grad), stride, padding, to_weight.numpy())
         return to_input, to_weight.permute(2, 0, 1)[:, None], None, None
@@ -62,10 +65,5 @@ def speed_up_depthwise(body: nn.Module) -> None:
         if type(layer) is not nn.Conv2d or not layer.in_channels == layer.out_channels == layer.groups > 1:
             continue
         square = all(pair[0] == pair[1] for pair in (layer.kernel_size, layer.stride, layer.padding))
-        if (
-            square
-            and layer.bias is None
-            and layer.dilation == (1, 1)
-            and (layer.kernel_size[0] > 3 or layer.stride[0] > 1)
-        ):
+        if square and layer.bias is None and layer.dilation == (1, 1):
             layer.__class__ = _Depthwise

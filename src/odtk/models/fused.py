@@ -1,8 +1,9 @@
-"""Each folded convolution as one call of oneDNN or cuDNN, sum and ReLU included."""
+"""Each folded convolution as one call of the device's own library, sum and ReLU included."""
 
 import torch
 from torch import Tensor, nn
 
+from odtk.geometry.ops import has_triton
 from odtk.models.folding import FoldedBody, FoldedConv
 
 
@@ -23,27 +24,16 @@ class _OneDnnConv(nn.Module):
         return convolve.binary(x, other, self.weight, self.bias, *self.shape, "add", None, relu, [], None)
 
 
-class _CudnnConv(nn.Module):
-    def __init__(self, conv: FoldedConv) -> None:
-        super().__init__()
-        self.conv = conv
-        self.shape = [conv.step.stride] * 2, [conv.step.padding] * 2, [1, 1], conv.step.groups
-
-    def forward(self, x: Tensor, other: Tensor | None = None) -> Tensor:
-        weight, bias = self.conv.weight, self.conv.bias
-        if other is None:
-            return torch.cudnn_convolution_relu(x.to(weight.dtype), weight, bias, *self.shape)
-        return torch.cudnn_convolution_add_relu(x, weight, other, 1, bias, *self.shape)
-
-
 def fuse(body: FoldedBody, device: torch.device, dtype: torch.dtype) -> None:
     """Change `body`, which is on `device` already, to compute in `dtype` with that device's fused kernels."""
     for name, conv in list(body.convs.items()):
         assert isinstance(conv, FoldedConv)
         if device.type == "cuda":
             conv.to(dtype)
-            if conv.step.relu and conv.step.groups == 1:
-                body.convs[name] = _CudnnConv(conv)
+            if has_triton():
+                from odtk.models.fused_gpu import gpu_conv
+
+                body.convs[name] = gpu_conv(conv)
         elif device.type == "cpu" and torch.backends.mkldnn.is_available():
             # bfloat16's eight bits would round a box's sides by up to 1%.
             is_output = int(name) in body.steps[-1].inputs and conv.weight.shape[2] == 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from odtk._lab import X
+from odtk.models.assignment import STRIDES
 from odtk.models.backbones import Backbone
 
 
@@ -17,22 +17,14 @@ class Preset(NamedTuple):
 
 
 PRESETS = {
-    "small": Preset("mobilenetv4_conv_small.e2400_r224_in1k", X.get("width", 64), X.get("depth", 1)),
+    "small": Preset("mobilenetv4_conv_small.e2400_r224_in1k", 48, 1),
     "large": Preset("resnet34.a1_in1k", 128, 2),
 }
 
 
-def _conv(inputs: int, outputs: int, size: int, groups: int = 1, relu: bool = True, stride: int = 1) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+def _conv(inputs: int, outputs: int, size: int, relu: bool = True) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), *([nn.ReLU(inplace=True)] if relu else []))
-
-
-def _block(kind: str, width: int) -> nn.Module:
-    if kind == "c":
-        return _conv(width, width, 3)
-    if kind == "p":
-        return _conv(width, width, 1)
-    return nn.Sequential(_conv(width, width, int(kind), width, relu=False), _conv(width, width, 1))
 
 
 class Pyramid(nn.Module):
@@ -41,18 +33,28 @@ class Pyramid(nn.Module):
     def __init__(self, backbone: Backbone, preset: Preset, classes: int, values: int) -> None:
         super().__init__()
         width = preset.width
-        self.backbone = backbone
+        self.backbone, self.classes = backbone, classes
         self.laterals = nn.ModuleList(_conv(depth, width, 1, relu=False) for depth in backbone.channels)
-        neck, head = X.get("neck", "ccc"), X.get("head", "ccc")
-        self.mixers = nn.ModuleList(_block(kind, width) for kind in neck)
-        self.heads = nn.ModuleList(nn.Sequential(*(_block(k, width) for _ in range(preset.depth))) for k in head)
+        self.mixers = nn.ModuleList(_conv(width, width, 3) for _ in STRIDES)
+        self.heads = nn.ModuleList(
+            nn.Sequential(*(_conv(width, width, 3) for _ in range(preset.depth))) for _ in STRIDES
+        )
         self.outputs = nn.ModuleList()
-        for _ in backbone.channels:
+        for _ in STRIDES:
             output = nn.Conv2d(width, classes + values, 1)
             nn.init.normal_(output.weight, std=0.01)
             output.bias = nn.Parameter(torch.tensor([math.log(0.005 / classes)] * classes + [0.0] * values))
             self.outputs.append(output)
         self.upsample = nn.Upsample(scale_factor=2)
+        # Labels often sit a pixel off their objects, all in one direction. Turned with each sample, that would be
+        # noise, so training learns it apart, in network pixels, and takes it off the targets.
+        self.label_offset = nn.Parameter(torch.zeros(2))
+
+    def absorb_offset(self, state: dict[str, Tensor]) -> None:
+        """Change a copy of the state dictionary so that its outputs include the label offset."""
+        for level, stride in enumerate(STRIDES):
+            state[f"outputs.{level}.bias"][self.classes : self.classes + 2] += state["label_offset"] / stride
+        state["label_offset"].zero_()
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps: list[Tensor] = []

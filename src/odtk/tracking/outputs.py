@@ -10,6 +10,7 @@ import numpy as np
 
 from odtk.draw import add_caption, add_outlines, draw_boxes
 from odtk.errors import OdtkError
+from odtk.formats.table import shield
 from odtk.tracking.counting import Tally
 from odtk.tracking.tracker import Tracks
 from odtk.tracking.video import Frame, VideoWriter
@@ -18,16 +19,11 @@ COLUMNS = ("frame", "time", "id", "class", "score", "cx", "cy", "w", "h", "theta
 _WHITE = (255, 255, 255)
 
 
-def _as_text(name: str) -> str:
-    """Keep a spreadsheet from running a class name as a formula."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
-
-
 def _rows(tracks: Tracks, time: float) -> Iterator[tuple]:
     objects = tracks.objects
     columns = (each.tolist() for each in (tracks.ids, objects.labels, objects.scores, objects.boxes, tracks.detected))
     for track, label, score, (*sizes, theta), detected in zip(*columns, strict=True):
-        name = _as_text(objects.names[label]) if objects.names else label
+        name = shield(objects.names[label]) if objects.names else label
         numbers = f"{score:.3f}", *(f"{size:.2f}" for size in sizes), f"{theta:.4f}"
         yield tracks.frame, f"{time:.3f}", track, name, *numbers, int(detected)
 

@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 
 from odtk.data.loader import Batch
+from odtk.hardware import record_graph
 from odtk.models.coder import IGNORE, Targets
 from odtk.models.network import Network
+from odtk.models.pyramid import Pyramid
 
 
 class Gradients:
@@ -27,12 +29,17 @@ class Gradients:
         for parameter, view in zip(self.parameters, self.views, strict=True):
             parameter.grad = view
         self.loss_scale = torch.ones((), device=device)
+        self.offset = network.body.label_offset if isinstance(network.body, Pyramid) else None
 
     def _compute(self, pixels: Tensor, objects: Tensor) -> None:
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32, cache_enabled=False):
             outputs = self.network(pixels)
-        loss = self.network.coder.loss(outputs, Targets(objects[:, :5], objects[:, 5].long(), objects[:, 6].long()))
-        self.by_image = loss.classes.detach()
+        boxes = objects[:, :5]
+        if self.offset is not None:
+            shift = (objects[:, 7:].unflatten(1, (2, 2)) * self.offset).sum(2)
+            boxes = torch.cat([boxes[:, :2] - shift, boxes[:, 2:]], 1)
+        loss = self.network.coder.loss(outputs, Targets(boxes, objects[:, 5].long(), objects[:, 6].long()))
+        self.priors = outputs.priors  # a recorded graph reads this memory, which their cache may let go of
         totals = torch.stack([loss.classes.sum(), loss.boxes, loss.count])
         grads = torch.autograd.grad(totals[:2].sum() * self.loss_scale, self.parameters, materialize_grads=True)
         torch._foreach_copy_(self.views, grads)
@@ -54,16 +61,11 @@ class GraphedGradients(Gradients):
         if self.graph is None or count > len(self.objects):
             self.graph = None
             self.pixels = torch.empty_like(batch.pixels, device=self.device)
-            self.objects = torch.empty(2 * count + 64, 7, device=self.device)
+            self.objects = torch.empty(2 * count + 64, batch.objects.shape[1], device=self.device)
         self.pixels.copy_(batch.pixels, non_blocking=True)
         self.objects[:count].copy_(batch.objects, non_blocking=True)
         self.objects[count:].zero_()[:, 5] = IGNORE
         if self.graph is None:
-            stream = torch.cuda.Stream()
-            stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(stream):
-                self._compute(self.pixels, self.objects)  # lets cuDNN choose its kernels
-            self.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
-                self._compute(self.pixels, self.objects)
-        self.graph.replay()
+            self.graph = record_graph(lambda: self._compute(self.pixels, self.objects))
+        else:
+            self.graph.replay()

@@ -2,9 +2,8 @@
 
 import hashlib
 import shutil
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -12,16 +11,14 @@ from time import monotonic
 import msgspec
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
 
-from odtk._lab import X
 from odtk.console import note
 from odtk.data.dataset import Dataset
 from odtk.data.loader import Batch, Share, load_batches
 from odtk.data.sampling import Sampler
 from odtk.data.store import ImageStore
 from odtk.errors import OdtkError
-from odtk.formats import read_labels
+from odtk.files import claimed
 from odtk.hardware import usable_cores
 from odtk.models.backbones import RANDOM
 from odtk.models.checkpoint import Checkpoint, load_checkpoint
@@ -35,59 +32,22 @@ from odtk.training.loop import Loop
 from odtk.training.monitors import Monitors
 from odtk.training.recipe import Recipe, choose_recipe
 from odtk.training.settings import Outcome, Settings
-from odtk.training.validation import Validator, with_model_classes
+from odtk.training.splits import read_training, split
+from odtk.training.validation import Validator
 from odtk.world import World, run_everywhere
+
+LOCK_SECONDS = 6  # a killed job's loaders hold its lock for the 5 seconds that they take to notice
 
 
 def run_job(path: Path, settings: Settings, started: float) -> Outcome:
     return run_everywhere(partial(_train, path, settings, started), settings.device)
 
 
-@contextmanager
-def _claim(path: Path, spill: Path) -> Iterator[None]:
-    """Keep other jobs off a checkpoint, and clear what a killed one left. The lock dies with its process."""
-    if path.is_dir():
-        raise OdtkError(f"{path}: is a folder; name the checkpoint file to write, such as model.pth")
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
-    try:
-        lock.acquire(timeout=6)  # a killed job's loaders take 5 seconds to notice
-    except Timeout:
-        raise OdtkError(f"{path}: another job is training this model") from None
-    try:
-        shutil.rmtree(spill, ignore_errors=True)
-        for leftover in path.parent.glob(".*.part*"):
-            if leftover.name.startswith(f".{path.name}."):
-                leftover.unlink()
-        yield
-    finally:
-        shutil.rmtree(spill, ignore_errors=True)
-        lock.release()
-
-
-def _read(annotations: Path, images: Path, settings: Settings) -> Dataset:
-    labels = read_labels(annotations, images, box_form=settings.box_form, rotated_bbox=settings.rotated_bbox)
-    dataset = Dataset.locate(labels, images)
-    if not dataset.counted.any():
-        raise OdtkError(f"{annotations}: has no objects to learn from or to score")
-    return dataset
-
-
-def _split(dataset: Dataset, spec: ModelSpec, settings: Settings) -> tuple[Dataset, Dataset]:
-    """The images to train on and those to validate on."""
-    dataset = replace(dataset, labels=replace(dataset.labels, categories=spec.categories))
-    if not settings.val_annotations:
-        if settings.val_images:
-            raise OdtkError("--val-images needs --val-annotations")
-        return dataset.split(settings.seed)
-    held = _read(settings.val_annotations, settings.val_images or settings.images, settings)
-    return dataset, replace(held, labels=with_model_classes(held.labels, spec))
-
-
 def _history(resumed: Checkpoint | None, recipe: Recipe, held: Dataset, training: Dataset) -> History:
     """The run so far, measured against this command's budget and data."""
-    history = (
-        msgspec.json.decode(resumed.training["history"], type=History) if resumed and resumed.training else History()
-    )
+    history = History(iteration=resumed.iteration if resumed else 0)
+    if resumed and resumed.training:
+        history = msgspec.json.decode(resumed.training["history"], type=History)
     digest = hashlib.sha256(np.ascontiguousarray(held.labels.boxes)).hexdigest()[:16]
     if history.data != digest:
         history.scores, history.validation_images, history.validation_seconds = [], None, 0.0
@@ -103,15 +63,16 @@ def _describe(spec: ModelSpec, recipe: Recipe, training: Dataset, held: Dataset,
     kind = "rotated boxes with a heading" if spec.heading else "rotated boxes" if spec.rotated else "upright boxes"
     scale = f"short side {spec.input.resize}" if spec.input.resize else f"scale {spec.input.scale:g}"
     budget = f"{recipe.seconds / 60:g} minutes" if recipe.seconds else f"{recipe.iters} steps"
+    samples = f"crops of {recipe.crop} px" if recipe.crop else "whole images"
+    turns = "turned" if recipe.augmentation.quarter_turns or recipe.augmentation.free_turns else "kept level"
+    validation = "too few to hold any out, so they validate too" if held is training else f"{len(held)} to validate on"
     devices = f"{learner.world.size} x {learner.world.device.type}" if learner.world.size > 1 else learner.world.device
+    why = " (the default for this model, data and device; set it with --minutes or --iters)" if chosen else ""
     return (
         f"Model: {spec.arch} on {' and '.join(spec.backbones)}, {kind}, {len(spec.categories)} class(es)\n"
-        f"Data: {len(training)} images with {training.counted.sum()} objects; "
-        f"{'too few to hold any out, so validation uses them too' if held is training else f'{len(held)} to validate on'}\n"
-        f"Input: {scale}, {f'crops of {recipe.crop} px' if recipe.crop else 'whole images'}, {recipe.batch} a step\n"
-        f"Budget: {budget} on {devices} in {str(learner.dtype).removeprefix('torch.')}"
-        + " (the default for this model, data and device; set it with --minutes or --iters)"
-        * chosen
+        f"Data: {len(training)} images with {training.counted.sum()} objects; {validation}\n"
+        f"Input: {scale}, {samples}, {turns}, {recipe.batch} a step\n"
+        f"Budget: {budget} on {devices} in {str(learner.dtype).removeprefix('torch.')}{why}"
     )
 
 
@@ -125,17 +86,20 @@ def _batches(
         return dali_batches(sampler, store.dataset, share, first, world.device)
     store.preload()
     cores = usable_cores() // world.local_size
-    return load_batches(
-        sampler, store, share, first, X.get("workers", min(max(cores - 2, 1), 14) if on_gpu else cores // 6), pin=on_gpu
-    )
+    workers = min(max(cores - 2, 1), 12) if on_gpu else cores // 6
+    return load_batches(sampler, store, share, first, workers, pin=on_gpu)
 
 
 def _train(path: Path, settings: Settings, started: float, world: World) -> Outcome:
     spill = path.with_name(f".{path.name}.images")
     with ExitStack() as stack:
         if world.leads:
-            stack.enter_context(_claim(path, spill))
-        dataset = _read(settings.annotations, settings.images, settings)
+            if path.is_dir():
+                raise OdtkError(f"{path}: is a folder; name the checkpoint file to write, such as model.pth")
+            stack.enter_context(claimed(path, LOCK_SECONDS))
+            shutil.rmtree(spill, ignore_errors=True)
+            stack.callback(shutil.rmtree, spill, ignore_errors=True)
+        dataset = read_training(settings)
         exists = path.exists() and not settings.override
         if len(set(world.gather(exists))) > 1:
             raise OdtkError(f"{path}: only some machines have this file; put it on a folder that all of them share")
@@ -149,7 +113,7 @@ def _train(path: Path, settings: Settings, started: float, world: World) -> Outc
             )
         except OdtkError as error:
             raise OdtkError(f"{path if resumed else settings.fine_tune}: {error}") if source else error from None
-        training, held = _split(dataset, spec, settings)
+        training, held = split(dataset, spec, settings)
         recipe = choose_recipe(settings, spec, training, world.device, world.size)
         history = _history(resumed, recipe, held, training)
         if history.progress >= 1 and history.best:
@@ -165,7 +129,7 @@ def _train(path: Path, settings: Settings, started: float, world: World) -> Outc
         elif source:
             transfer(body, spec, source)
         steps = list_steps(body)
-        stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=bool(recipe.crop)))
+        stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=not settings.full_precision))
         learner = Learner(Network(spec, body), recipe, world, settings.full_precision)
         if resumed and resumed.training:
             learner.load_state_dict(resumed.training)
@@ -184,17 +148,7 @@ def _train(path: Path, settings: Settings, started: float, world: World) -> Outc
         validator = Validator(held, world, settings.full_precision, history.validation_images)
         best_weights = resumed.weights if resumed and history.best else None
         loop = Loop(
-            path,
-            spec,
-            steps,
-            recipe,
-            learner,
-            validator,
-            monitors,
-            history,
-            best_weights,
-            started - history.seconds,
-            sampler,
+            path, spec, steps, recipe, learner, validator, monitors, history, best_weights, started - history.seconds
         )
         stack.callback(loop.save_curves)
         loop.run(batches)

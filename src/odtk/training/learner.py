@@ -1,5 +1,6 @@
 """A network with its optimiser and averaged weights: everything that one step changes."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -10,11 +11,13 @@ from odtk.data.loader import Batch
 from odtk.hardware import cpu_has_bfloat16, keep_freed_memory
 from odtk.models.depthwise import speed_up_depthwise
 from odtk.models.network import Network
+from odtk.models.pyramid import Pyramid
 from odtk.training.gradients import Gradients, GraphedGradients
+from odtk.training.muon import Muon, suits
 from odtk.training.recipe import Recipe
 from odtk.world import World
 
-BACKBONE_RATE = X.get("blr", 0.5)  # of the learning rate, under AdamW
+RATE_SHARES = {"backbone": X.get("blr", 0.5), "label_offset": X.get("off", 10.0)}  # of the learning rate
 LARGEST_GRADIENT = 10.0
 AVERAGED_SHARE = X.get("ema", 0.05)  # the average reaches back over about this share of the steps so far
 
@@ -27,23 +30,22 @@ def _precision(device: torch.device, full: bool) -> torch.dtype:
     return torch.bfloat16 if device.type == "cpu" and cpu_has_bfloat16() else torch.float32
 
 
-def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
+def _optimisers(network: Network, recipe: Recipe, dtype: torch.dtype) -> tuple[torch.optim.Optimizer, Muon | None]:
+    """NVIDIA's SGD alone, or Muon for the layers that it suits and AdamW for the rest."""
     named = [(name, each) for name, each in network.body.named_parameters() if each.requires_grad]
     if recipe.sgd:
         group = {"params": [each for _, each in named], "share": 1.0}
-        return torch.optim.SGD([group], recipe.lr, momentum=0.9, weight_decay=recipe.weight_decay, fused=True)
-    groups = [
-        {
-            "params": [
-                each for name, each in named if (name.startswith("backbone."), each.ndim > 1) == (backbone, decays)
-            ],
-            "share": BACKBONE_RATE if backbone else 1.0,
-            "weight_decay": recipe.weight_decay * decays,
-        }
-        for backbone in (True, False)
-        for decays in (True, False)
-    ]
-    return torch.optim.AdamW(groups, recipe.lr, betas=(0.9, 0.99), fused=True)
+        return torch.optim.SGD([group], recipe.lr, momentum=0.9, weight_decay=recipe.weight_decay, fused=True), None
+    matrices, others = [], defaultdict(list)
+    for name, each in named:
+        part = name.partition(".")[0]
+        if suits(each) and part != "outputs":
+            matrices.append((each, RATE_SHARES.get(part, 1.0)))
+        else:
+            others[RATE_SHARES.get(part, 1.0), recipe.weight_decay * (each.ndim > 1)].append(each)
+    groups = [{"params": each, "share": share, "weight_decay": decay} for (share, decay), each in others.items()]
+    muon = Muon(matrices, recipe.weight_decay, dtype if dtype == torch.bfloat16 else torch.float32)
+    return torch.optim.AdamW(groups, recipe.lr, betas=(0.9, 0.99), fused=True), muon
 
 
 class Learner:
@@ -58,14 +60,10 @@ class Learner:
         self.gradients = (GraphedGradients if graphed else Gradients)(network, world.device, self.dtype)
         if self.dtype == torch.float16:
             self.gradients.loss_scale.fill_(16)
-        self.optimiser = _optimiser(network, recipe)
+        self.optimiser, self.muon = _optimisers(network, recipe, self.dtype)
         self.state = network.body.state_dict()
         self.averaged = {} if recipe.sgd else {k: v.clone() for k, v in self.state.items() if v.is_floating_point()}
         self._pairs = list(self.averaged.values()), [self.state[name] for name in self.averaged]
-        if X.get("muon"):
-            from odtk._lab_muon import Muon
-
-            self.muon = Muon(self.optimiser)
 
     def step(self, batch: Batch, rate: float, iteration: int) -> Tensor:
         """Learn from a batch. Returns the class and box loss, on the device, without waiting for it."""
@@ -81,21 +79,27 @@ class Learner:
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["share"]
         self.optimiser.step()
-        if X.get("muon"):
-            self.muon.step(rate * X["muon"])
+        if self.muon:
+            self.muon.step(rate)
         if self.averaged:
             torch._foreach_lerp_(*self._pairs, 1 / (1 + AVERAGED_SHARE * iteration))
         return flat[-3:-1] / count
 
     def weights(self) -> dict[str, Tensor]:
         """A copy, on the CPU, of the weights to judge and keep."""
-        return {name: value.to("cpu", copy=True) for name, value in (self.state | self.averaged).items()}
+        weights = {name: value.to("cpu", copy=True) for name, value in (self.state | self.averaged).items()}
+        if isinstance(self.network.body, Pyramid):
+            self.network.body.absorb_offset(weights)
+        return weights
 
     def state_dict(self) -> dict[str, Any]:
-        return {"latest": self.state, "averaged": self.averaged, "optimiser": self.optimiser.state_dict()}
+        state = {"latest": self.state, "averaged": self.averaged, "optimiser": self.optimiser.state_dict()["state"]}
+        return state | {"momenta": self.muon.momenta if self.muon else []}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.body.load_state_dict(state["latest"])
         for name, value in self.averaged.items():
             value.copy_(state["averaged"][name])
-        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state["optimiser"]["state"]})
+        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state["optimiser"]})
+        for own, stored in zip(self.muon.momenta if self.muon else [], state["momenta"], strict=True):
+            own.copy_(stored)

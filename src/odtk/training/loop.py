@@ -11,9 +11,9 @@ from time import monotonic
 
 import msgspec
 import torch
+from rich.progress import Progress
 from torch import Tensor
 
-from odtk._lab import X
 from odtk.console import note, progress_bar
 from odtk.data.loader import Batch
 from odtk.errors import OdtkError
@@ -26,11 +26,15 @@ from odtk.training.monitors import Monitors
 from odtk.training.recipe import Recipe
 from odtk.training.validation import Validator
 
-VALIDATIONS = X.get("vals", 10)  # at most
+VALIDATIONS = 10  # at most
 VALIDATION_SHARE = 0.1  # of the time, at most
 SAVE_SECONDS = 30.0
 REPORT_SECONDS = 1.0
 CLOSING_SECONDS = 3.0  # kept back from a time budget for the last save, the chart and leaving Python
+
+
+class Diverged(OdtkError):
+    """The latest weights are not worth saving."""
 
 
 @contextmanager
@@ -63,51 +67,44 @@ class Loop:
     history: History
     best_weights: dict[str, Tensor] | None  # those of `history.best`
     origin: float  # the clock's time less the seconds spent
-    sampler: object = None
 
     def run(self, batches: Iterator[Batch]) -> None:
-        history, recipe, world = self.history, self.recipe, self.learner.world
-        losses: list[Tensor] = []
-        pending = []
-        reported = saved = monotonic()
         self.save()  # a path that cannot be written shows now
-        with _stop_requests() as stop, progress_bar(shown=world.leads) as bar:
-            task = bar.add_task("starting", total=1, completed=history.progress)
-            while history.progress < 1:
-                try:
-                    batch = next(batches)
-                except OdtkError:
+        try:
+            with _stop_requests() as stop, progress_bar(shown=self.learner.world.leads) as bar:
+                self._steps(batches, stop, bar)
+        except Diverged:
+            raise
+        except OdtkError:  # such as a broken image or a lost worker: the steps so far are good
+            self.save()
+            raise
+
+    def _steps(self, batches: Iterator[Batch], stop: threading.Event, bar: Progress) -> None:
+        history, recipe, learner = self.history, self.recipe, self.learner
+        task = bar.add_task("starting", total=1, completed=history.progress)
+        losses: list[Tensor] = []
+        reported = saved = monotonic()
+        while history.progress < 1:
+            rate = recipe.rate(history.iteration, history.progress)
+            losses.append(learner.step(next(batches), rate, history.iteration))
+            history.iteration += 1
+            now = monotonic()
+            history.seconds = now - self.origin
+            history.progress, due, stopping = learner.world.agree(
+                self._progress(), self._validation_due(), stop.is_set()
+            )
+            validating = (due or history.progress >= 1) and not stopping
+            if validating or stopping or now - reported > REPORT_SECONDS:
+                bar.update(task, completed=history.progress, description=self._report(losses, now - reported))
+                if validating:
+                    self.validate()
+                if validating or stopping or now - saved > SAVE_SECONDS:
                     self.save()
-                    raise
-                losses.append(
-                    self.learner.step(batch, recipe.rate(history.iteration, history.progress), history.iteration)
-                )
-                history.iteration += 1
-                if X.get("hard"):
-                    pending.append((batch.spots, self.learner.gradients.by_image.clone()))
-                    if len(pending) == 8:
-                        self.sampler.report(
-                            torch.cat([p[0] for p in pending]), torch.cat([p[1] for p in pending]).cpu()
-                        )
-                        pending = []
-                now = monotonic()
-                history.seconds = now - self.origin
-                history.progress, validate, stopping = world.agree(
-                    self._progress(), self._validation_due(), stop.is_set()
-                )
-                finished = history.progress >= 1
-                if now - reported > REPORT_SECONDS or validate or stopping or finished:
-                    bar.update(task, completed=history.progress, description=self._report(losses, now - reported))
-                    losses = []
-                    if (validate or finished) and not stopping:
-                        self.validate()
-                    if now - saved > SAVE_SECONDS or validate or stopping or finished:
-                        self.save()
-                        saved = monotonic()
-                    reported = monotonic()
-                if stopping:
-                    self._say(f"Stopped at step {history.iteration}. The same command resumes from {self.path}.")
-                    raise KeyboardInterrupt
+                    saved = monotonic()
+                losses, reported = [], monotonic()
+            if stopping:
+                self._say(f"Stopped at step {history.iteration}. The same command resumes from {self.path}.")
+                raise KeyboardInterrupt
 
     def _say(self, message: str) -> None:
         if self.learner.world.leads:
@@ -139,12 +136,13 @@ class Loop:
         if len(history.losses) >= 2000:
             del history.losses[::2]
         history.losses.append((history.iteration, classes, boxes))
-        rate = self.recipe.rate(history.iteration, history.progress)
-        self.monitors.record(history.iteration, {"focal_loss": classes, "box_loss": boxes, "learning_rate": rate})
-        return f"step {history.iteration}, loss {classes + boxes:.3f}, {len(losses) * self.recipe.batch / seconds:.0f} samples/s"
+        rate, speed = self.recipe.rate(history.iteration, history.progress), len(losses) * self.recipe.batch / seconds
+        figures = {"focal_loss": classes, "box_loss": boxes, "learning_rate": rate, "im_s": speed}
+        self.monitors.record(history.iteration, figures)
+        return f"step {history.iteration}, loss {classes + boxes:.3f}, {speed:.0f} samples/s"
 
-    def _diverged(self) -> OdtkError:
-        return OdtkError(
+    def _diverged(self) -> Diverged:
+        return Diverged(
             f"the loss is no longer finite at step {self.history.iteration}. {self.path} keeps the last good weights; "
             "resume with a lower --lr, or with --full-precision"
         )

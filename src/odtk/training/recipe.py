@@ -8,7 +8,7 @@ import torch
 from odtk._lab import X
 from odtk.data.augment import PRESETS, Augmentation
 from odtk.data.dataset import Dataset
-from odtk.data.survey import choose_crop, image_scales
+from odtk.data.survey import choose_crop, favours_upright, image_scales
 from odtk.errors import OdtkError
 from odtk.hardware import usable_cores
 from odtk.spec import ModelSpec
@@ -40,13 +40,16 @@ class Recipe:
         return self.lr * warm * (0.01 + 0.99 * (1 + math.cos(math.pi * min(progress, 1))) / 2)
 
 
-def _augmentation(settings: Settings, spec: ModelSpec) -> Augmentation:
+def _augmentation(settings: Settings, spec: ModelSpec, dataset: Dataset) -> Augmentation:
     nvidia = spec.arch == "retinanet" and not settings.augment
-    chosen = NVIDIA_AUGMENTATION if nvidia else PRESETS.get(settings.augment or "overhead")
+    preset = (
+        settings.augment or X.get("aug") or ("level" if favours_upright(dataset) or not spec.rotated else "overhead")
+    )
+    chosen = NVIDIA_AUGMENTATION if nvidia else PRESETS.get(preset)
     if chosen is None:
         raise OdtkError(f"--augment {settings.augment}: choose from {', '.join(PRESETS)}")
-    if not spec.rotated:  # a turned upright box has no exact label, and such scenes usually have an up
-        chosen = replace(chosen, free_turns=0, quarter_turns=chosen.quarter_turns if settings.augment else 0)
+    if not spec.rotated:  # a turned upright box has no exact label
+        chosen = replace(chosen, free_turns=0)
     if settings.augment_rotate:
         chosen = replace(chosen, quarter_turns=1)
     if settings.augment_free_rotate:
@@ -97,7 +100,7 @@ def choose_recipe(
         seconds=minutes and minutes * 60 * settings.schedule,
         batch=batch,
         crop=crop,
-        augmentation=_augmentation(settings, spec),
+        augmentation=_augmentation(settings, spec, dataset),
         sgd=nvidia,
         lr=settings.lr or (0.01 if nvidia else 0.002),
         weight_decay=(1e-4 if nvidia else 0.05) if decay is None else decay,

@@ -60,8 +60,8 @@ class Settings:
     """Shrink an image further if its long side would pass this."""
     jitter: tuple[int, int] | None = None
     """Train with the short side anywhere in this range."""
-    augment: Literal["overhead", "upright"] | None = None
-    """overhead (the default) mirrors and turns freely; upright, for street scenes and text, only tilts."""
+    augment: Literal["overhead", "level", "upright"] | None = None
+    """overhead mirrors and turns; level only mirrors; upright, for text, only tilts. By default, from the angles."""
     augment_rotate: bool = False
     """Give every sample a random quarter turn."""
     augment_free_rotate: tuple[float, float] | None = None
