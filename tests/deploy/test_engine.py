@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 import torch
@@ -53,7 +55,14 @@ def test_what_is_missing_is_named(cars_model, tmp_path, tmp_path_factory, monkey
             odtk.Detector.load(tmp_path / "engine.plan")
 
 
+@pytest.fixture
+def supported_gpu():
+    if not find_spec("tensorrt") and torch.cuda.get_device_capability()[0] == 9:
+        pytest.skip("TensorRT-RTX refuses Hopper GPUs; install tensorrt")
+
+
 @pytest.mark.gpu
+@pytest.mark.usefixtures("supported_gpu")
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_an_engine_gives_the_checkpoints_boxes_in_any_batch(cars, cars_model, tmp_path, precision):
     runtime = TensorRTRuntime(
@@ -67,6 +76,7 @@ def test_an_engine_gives_the_checkpoints_boxes_in_any_batch(cars, cars_model, tm
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("supported_gpu")
 def test_an_engine_handles_hundreds_of_objects(cars, cars_model, tmp_path):
     detector = odtk.Detector.load(build(cars, cars_model, tmp_path / "a.plan", "fp32", size=960).path)
     image = np.block([[[read_image(path)] for path in row] for row in np.reshape(pictures(cars, 9), (3, 3))])

@@ -1,14 +1,11 @@
 """Fused convolutions against torch's plain ones. Without a GPU, Triton's interpreter runs the GPU's kernel."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 import torch.nn.functional as F
 
 from odtk.models.folding import FoldedConv, Step
+from tests.triton_checks import compiles, run_interpreted
 
 # channels in, channels out, size, stride, groups, ReLU, with a sum
 SHAPES = [
@@ -36,8 +33,15 @@ def check_gpu_forms(shapes, device):
 
 
 def test_gpu_forms_in_the_interpreter():
+    run_interpreted("tests.models.test_fused")
+
+
+def test_the_depthwise_kernel_compiles_for_a_gpu():
     pytest.importorskip("triton")
-    subprocess.run([sys.executable, __file__], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
+    from odtk.models.fused_gpu import _depthwise
+
+    types = dict.fromkeys(("x", "weight", "bias", "out"), "*fp16")
+    assert compiles(_depthwise, types, {"size": 5, "pixels": 16, "lanes": 32})
 
 
 @pytest.mark.gpu

@@ -29,7 +29,7 @@ class Settings:
     max_size: int | None = None
     """Scale each image down if its long side would be more than this."""
     device: str | None = None
-    """cpu, cuda or cuda:N. By default every local GPU, or else the CPU."""
+    """cpu, cuda, cuda:N or, for an ONNX file, openvino. By default every local GPU, or else the CPU."""
     full_precision: bool = False
     """Compute in float32 only."""
     with_dali: bool = False

@@ -91,7 +91,7 @@ class CellCoder:
 
 
 def _gaussian_distance(a: Tensor, b: Tensor) -> Tensor:
-    """The Hellinger distance between two boxes' Gaussians (ProbIoU). Unlike IoU, it pulls on boxes that do not touch."""
+    """The Hellinger distance between two boxes' Gaussians (ProbIoU). Unlike IoU, it pulls on boxes far apart."""
     offset, turn = a[..., :2] - b[..., :2], a[..., 4] - b[..., 4]
     cos, sin = b[..., 4].cos(), b[..., 4].sin()
     x, y = offset[..., 0] * cos + offset[..., 1] * sin, offset[..., 1] * cos - offset[..., 0] * sin

@@ -3,13 +3,12 @@
 Only dense spatial convolutions go to cuDNN, which takes some 20 ms to plan each layer for each new image size.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor, nn
 
+from odtk.geometry.gpu_tiles import Value
 from odtk.models.folding import FoldedConv
 
 _PIXELS, _CHANNELS = 16, 32  # of one program
@@ -17,8 +16,8 @@ _PIXELS, _CHANNELS = 16, 32  # of one program
 
 @triton.jit(do_not_specialize=["count", "height", "width", "rows", "columns", "stride", "padding", "relu"])
 def _depthwise(
-    x: Any, weight: Any, bias: Any, out: Any, count: Any, height: Any, width: Any, rows: Any, columns: Any,
-    channels: Any, stride: Any, padding: Any, relu: Any,
+    x: Value, weight: Value, bias: Value, out: Value, count: Value, height: Value, width: Value,
+    rows: Value, columns: Value, channels: Value, stride: Value, padding: Value, relu: Value,
     size: tl.constexpr, pixels: tl.constexpr, lanes: tl.constexpr,
 ) -> None:  # fmt: skip
     pixel = tl.program_id(0) * pixels + tl.arange(0, pixels)[:, None]

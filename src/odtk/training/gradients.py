@@ -50,7 +50,7 @@ class Gradients:
 
 
 class GraphedGradients(Gradients):
-    """For batches of one size. A step is some thousand small kernels, which Python cannot launch as fast as they run."""
+    """For batches of one size. A step is thousands of small kernels, which run faster than Python launches them."""
 
     graph: torch.cuda.CUDAGraph | None = None
     pixels: Tensor

@@ -21,6 +21,7 @@ class Score(msgspec.Struct, frozen=True):
 class History(msgspec.Struct):
     iteration: int = 0
     seconds: float = 0.0  # spent so far, over all the commands that resumed this run
+    start_seconds: float = 0.0  # those of them up to the end of the first step
     validation_seconds: float = 0.0
     validation_images: int | None = None
     progress: float = 0.0

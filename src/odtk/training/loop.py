@@ -116,7 +116,15 @@ class Loop:
     def _progress(self) -> float:
         if self.recipe.seconds is None:
             return self.history.iteration / (self.recipe.iters or 1)
-        return self.history.seconds / max(self.recipe.seconds - self._one_validation() - CLOSING_SECONDS, 1e-3)
+        history = self.history
+        if history.iteration == 1:
+            # A slow download or disk must not leave an untrained model, so start-up costs at most half the budget.
+            history.start_seconds = min(history.seconds, self.recipe.seconds / 2)
+            if excess := history.seconds - history.start_seconds:
+                self._say(f"Starting took {history.seconds:.0f} s, so this will run {excess:.0f} s over its budget.")
+                self.origin, history.seconds = self.origin + excess, history.start_seconds
+        available = self.recipe.seconds - history.start_seconds - self._one_validation() - CLOSING_SECONDS
+        return (history.seconds - history.start_seconds) / max(available, 1e-3)
 
     def _validation_due(self) -> bool:
         history = self.history
@@ -155,7 +163,7 @@ class Loop:
 
     def validate(self) -> None:
         history, started, weights = self.history, monotonic(), self._finite_weights()
-        allowed = (self.recipe.seconds or history.seconds / history.progress) * VALIDATION_SHARE / 3
+        allowed = (self.recipe.seconds or history.seconds / max(history.progress, 1e-3)) * VALIDATION_SHARE / 3
         found = self.validator(
             Checkpoint(self.spec, weights, self.steps), math.inf if self.recipe.val_iters else max(allowed, 1)
         )
@@ -170,7 +178,8 @@ class Loop:
         )
         self._say(
             f"{min(history.progress, 1):4.0%}  step {history.iteration}, loss {sum(history.losses[-1][1:]):.3f}; "
-            f"on {self.validator.count} images AP50 {found.ap50:.3f}, AP {found.ap:.3f}{' (best)' * (history.best is score)}"
+            f"on {self.validator.count} images AP50 {found.ap50:.3f}, AP {found.ap:.3f}"
+            f"{' (best)' if history.best is score else ''}"
         )
 
     def save(self) -> None:
