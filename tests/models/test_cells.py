@@ -84,4 +84,4 @@ def test_an_ignored_region_is_neither_object_nor_background():
     loss = coder().loss(outputs, targets([32, 32, 64, 64, 0, IGNORE, 0]))
     (pull,) = torch.autograd.grad(loss.classes.sum(), outputs.logits)
     assert torch.equal(pull[0, :, 0] == 0, (outputs.priors[:, :2] < 64).all(1))
-    assert loss.count == 0
+    assert loss.weight == 0

@@ -176,7 +176,7 @@ def test_outputs_that_minimise_the_loss_decode_to_the_labels(device, options):
         optimiser.step()
     place, labels = (free[0][0] > 0).nonzero(as_tuple=True)
     iou, nearest = box_iou(coder.decode(free[1][0, place].detach(), outputs.priors[place]), boxes).max(1)
-    assert len(place) == loss.count and iou.min() > 0.8
+    assert len(place) == loss.weight and iou.min() > 0.8
     assert torch.equal(labels, targets.labels[nearest]) and set(nearest.tolist()) == {0, 1, 2}
 
 
@@ -185,4 +185,4 @@ def test_a_batch_without_objects_is_all_background(device):
     coder = AnchorCoder(spec_for())
     loss = coder.loss(random_outputs(coder, 2, device), targets_of(torch.zeros(0, 5, device=device)))
     (loss.classes.sum() + loss.boxes).backward()
-    assert (loss.boxes, loss.count) == (0, 0) and (loss.classes > 0).all()
+    assert (loss.boxes, loss.weight) == (0, 0) and (loss.classes > 0).all()

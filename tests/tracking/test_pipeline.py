@@ -72,7 +72,7 @@ def test_writes_the_tracks_the_video_and_the_counts(clip, tmp_path, suffix):
         assert float(row["time"]) == pytest.approx(int(row["frame"]) / RATE)
     frames = frames_of(drawn)
     assert len(frames) == FRAMES and cv2.VideoCapture(str(drawn)).get(cv2.CAP_PROP_FPS) == pytest.approx(RATE)
-    assert frames[10][80, 145] == pytest.approx((255, 200, 40), abs=15)
+    assert frames[10][80, 145].tolist() == pytest.approx((255, 200, 40), abs=15)
     assert (np.abs(frames[10][55:] - np.array(colour_of(0))).max(2) < 50).sum() > 20
 
 

@@ -116,7 +116,7 @@ def test_schedule_and_model_flags(prepare, model):
         [0.05, 0.5, 0.5, 0.1, 0.02]
     )
     assert (recipe.iters, recipe.val_iters, len(run.batch.pixels), run.learner.dtype) == (200, 7, 3, torch.float32)
-    assert run.learner.optimiser.param_groups[0]["weight_decay"] == 0.03
+    assert max(group["weight_decay"] for group in run.learner.optimiser.param_groups) == 0.03
     assert (len(run.spec.categories), run.spec.heading, len(run.validator.dataset)) == (5, True, 2)
     assert [run.spec.input.scale_for(100, 100), run.spec.input.scale_for(600, 100)] == [1.5, 0.25]
 

@@ -155,7 +155,9 @@ def test_other_classes_need_fine_tuning_which_keeps_the_features(quick, cars_mod
     with pytest.raises(odtk.OdtkError, match=r"other classes.*--fine-tune"):
         quick(iters=1, **other)
     old = load_checkpoint(cars_model)
-    new = load_checkpoint(quick(iters=1, lr=1e-9, fine_tune=cars_model, override=True, **other).model)
+    new = load_checkpoint(
+        quick(iters=1, lr=1e-9, fine_tune=cars_model, backbone_weights="imagenet", override=True, **other).model
+    )
     assert (new.spec.names, new.spec.heading) == (squares.names, False)
     torch.testing.assert_close(new.weights["laterals.0.0.weight"], old.weights["laterals.0.0.weight"])
     torch.testing.assert_close(new.weights["outputs.0.weight"][1:], old.weights["outputs.0.weight"][2:10])

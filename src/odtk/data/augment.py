@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from odtk._lab import X
 from odtk.pixels import with_all_bands
 from odtk.spec import InputSpec
 
@@ -50,11 +49,9 @@ class Augmentation:
         return np.column_stack([mixing * math.exp(contrast), shift]) * math.exp(brightness)
 
 
-_MILD = Augmentation(
-    zoom=X.get("zoom", 1.5), brightness=0.15, contrast=0.08, saturation=0.2, hue=0.01, mixing=X.get("mix", 0.3)
-)
+_MILD = Augmentation(zoom=1.5, brightness=0.15, contrast=0.08, saturation=0.2, hue=0.01, mixing=0.3)
 PRESETS = {
-    "overhead": replace(_MILD, quarter_turns=X.get("quarter", 1), free_turns=X.get("free", 0.3)),
+    "overhead": replace(_MILD, quarter_turns=1, free_turns=0.3),
     "level": _MILD,
     "upright": replace(_MILD, mirror=False, free_turns=0.5, turn_range=(-10, 10)),
 }

@@ -70,6 +70,6 @@ class Dataset:
         held = min(len(self) // 20, 200, labelled.sum() // 10)
         if not held:
             return self, self
-        first = labelled.argmax()
+        first = int(labelled.argmax())
         order[[0, first]] = order[[first, 0]]  # so that there is something to score
         return self.subset(np.sort(order[held:])), self.subset(np.sort(order[:held]))

@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from odtk._lab import X
 from odtk.data.augment import Augmentation
 from odtk.data.dataset import Dataset
 from odtk.data.survey import image_scales, round_classes
 from odtk.geometry import box_iou, paired_iou, to_corners, transform_boxes
 from odtk.spec import ModelSpec
 
-AROUND_OBJECTS = X.get("around", 0.75)  # the share of crops placed on an object; the rest fall anywhere
-WHOLE = X.get("whole", 0.85)  # an object with less of itself in a crop is neither learnt nor taken for background
-MIXED_EPOCHS = X.get("ramp", 20)  # mixing is at its full share after this many passes over the data
+AROUND_OBJECTS = 0.75  # the share of crops placed on an object; the rest fall anywhere
+WHOLE = 0.85  # an object with less of itself in a crop is neither learnt nor taken for background
+MIXED_EPOCHS = 20  # mixing is at its full share after this many passes over the data
 
 
 class Plan(NamedTuple):
@@ -40,7 +39,7 @@ class Sampler:
 
         # A spot is somewhere to crop: first each object, rare classes more often, then each image as a whole.
         frequency = np.bincount(self.labels.labels[self.counted], minlength=len(spec.categories)).clip(min=1)
-        objects = self.counted * frequency[self.labels.labels] ** -X.get("rare", 0.5)
+        objects = self.counted * frequency[self.labels.labels] ** -0.5
         areas = self.sizes.prod(1) * self.scales**2
         odds = AROUND_OBJECTS * objects / objects.sum(), (1 - AROUND_OBJECTS) * areas / areas.sum()
         self.cumulative = np.cumsum(np.concatenate(odds))

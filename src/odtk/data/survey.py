@@ -5,7 +5,6 @@ from collections import Counter
 import numpy as np
 from msgspec.structs import replace
 
-from odtk._lab import X
 from odtk.data.dataset import Dataset
 from odtk.spec import InputSpec
 
@@ -20,7 +19,7 @@ def choose_scale(dataset: Dataset) -> float:
     small = np.percentile(np.minimum(np.sqrt(sides.prod(1)), 2 * sides.min(1)), 10)
     long = np.percentile(sides.max(1), 95)
     scale = min(SMALL * 1.2 / small, 4) if small < SMALL else min(1, max(LONG / long, AMPLE / small))
-    return X.get("scale") or (1.0 if 0.8 < scale < 1.25 else float(f"{scale:.2g}"))
+    return 1.0 if 0.8 < scale < 1.25 else float(f"{scale:.2g}")
 
 
 def image_scales(dataset: Dataset, spec: InputSpec) -> np.ndarray:
@@ -35,7 +34,7 @@ def _long_sides(dataset: Dataset, spec: InputSpec) -> np.ndarray:
 def choose_crop(dataset: Dataset, spec: InputSpec) -> int:
     """The side of a training crop: the smallest that holds most objects with some context, and nearly all whole."""
     most, nearly_all = np.percentile(_long_sides(dataset, spec), [95, 99])
-    return X.get("crop") or spec.padded(np.clip(max(1.4 * most, 0.9 * nearly_all), 160, 768))
+    return spec.padded(np.clip(max(1.4 * most, 0.9 * nearly_all), 160, 768))
 
 
 def with_sizes(spec: InputSpec, dataset: Dataset) -> InputSpec:

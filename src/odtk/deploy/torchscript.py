@@ -25,7 +25,7 @@ class _Candidates(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         network, info, classes = self.network, self.info, len(self.info.spec.categories)
-        images = network.normalise(pixels.float())
+        images = ((pixels.float() - network.mean) * network.gain).permute(0, 3, 1, 2)
         logits, values = network.coder.flatten(network.body(images))[:2]
         everything = logits.flatten(1).sigmoid()
         scores, index = everything.topk(info.capacity)

@@ -8,43 +8,46 @@ from torch import Tensor
 
 from odtk.geometry.gpu_nms import nms_mask
 from odtk.hardware import record_graph
-from odtk.inference.cuda_candidates import best_above
 from odtk.models.coder import Outputs
 from odtk.models.network import Network
 
-CAPACITY = 4096  # candidates an image, before NMS
+CAPACITY = 2048  # candidates an image, before NMS
 
 
-def fixed_shape_rows(outputs: Outputs, network: Network, least: float) -> tuple[Tensor, Tensor]:
-    """(B, CAPACITY, 8): a box, its logit, its class and whether NMS kept it, best first; and (B,) candidates."""
-    logits, classes = outputs.logits.flatten(1).contiguous(), outputs.logits.shape[2]
-    order, counts = best_above(logits, least, CAPACITY)
-    place, labels = order // classes, order % classes
-    values = outputs.values.gather(1, place[..., None].expand(-1, -1, outputs.values.shape[2]))
-    boxes = network.coder.decode(values, outputs.priors[place])
-    kept = nms_mask(boxes, labels, counts, network.spec.nms_iou)
-    return torch.cat([boxes, *(each[..., None].float() for each in (logits.gather(1, order), labels, kept))], 2), counts
+def fixed_shape_rows(outputs: Outputs, network: Network, least: float) -> Tensor:
+    """(B, candidates, 8): a box, its logit, its class and whether NMS kept it, best first. Nothing waits."""
+    logits, classes = outputs.logits, outputs.logits.shape[2]
+    images = torch.arange(len(logits), device=logits.device)[:, None]
+    best, place = logits.amax(2).topk(min(CAPACITY, logits.shape[1]), sorted=classes == 1)
+    labels = torch.zeros_like(place)
+    if classes > 1:
+        best, index = logits[images, place].flatten(1).topk(min(CAPACITY, place.shape[1] * classes))
+        place, labels = place.gather(1, index // classes), index % classes
+    best, boxes = best.float(), network.coder.decode(outputs.values[images, place], outputs.priors[place])
+    kept = nms_mask(boxes, labels, (best > least).sum(1), network.spec.nms_iou)
+    return torch.cat([boxes, torch.stack([best, labels, kept], 2)], 2)
 
 
 class InferenceGraph:
     def __init__(self, run: Callable[[Tensor], Outputs], network: Network, like: Tensor, least: float) -> None:
-        self.staged = torch.empty_like(like, pin_memory=True).copy_(like)
-        rows = torch.empty(len(like), CAPACITY, 8, pin_memory=True)
-        counts = torch.empty(len(like), dtype=torch.int64, pin_memory=True)
+        self.staged, self.least = torch.empty_like(like, pin_memory=True).copy_(like), least
+        self.rows = torch.empty(0)
 
         def work() -> None:
             self.outputs = run(self.staged.cuda(non_blocking=True))
-            for host, result in zip((rows, counts), fixed_shape_rows(self.outputs, network, least), strict=True):
-                host.copy_(result, non_blocking=True)
+            rows = fixed_shape_rows(self.outputs, network, least)
+            if not len(self.rows):
+                self.rows = torch.empty(rows.shape, pin_memory=True)
+            self.rows.copy_(rows, non_blocking=True)
 
-        self.graph, self.rows, self.counts = record_graph(work), rows.numpy(), counts.numpy()
+        self.graph = record_graph(work)
 
     def __call__(self, pixels: Tensor) -> list[np.ndarray] | None:
         """Each image's kept rows, or None if one had too many candidates; `outputs` then holds them all."""
         self.staged.copy_(pixels)
         self.graph.replay()
         torch.cuda.current_stream().synchronize()
-        counts = self.counts.tolist()
-        if max(counts) > CAPACITY:
+        rows = self.rows.numpy()
+        if rows.shape[1] == CAPACITY and (rows[:, -1, 5] > self.least).any():
             return None
-        return [rows[rows[:count, 7].nonzero()] for rows, count in zip(self.rows, counts, strict=True)]
+        return [each[each[:, 7] > 0] for each in rows]

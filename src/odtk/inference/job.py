@@ -1,6 +1,8 @@
 """`odtk infer`: a folder of images to result files, over every device, in a way that can be stopped and resumed."""
 
+import csv
 import gc
+import io
 import mmap
 import os
 import re
@@ -105,7 +107,8 @@ def _holds_results(path: Path) -> bool:
         return True
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         if not content[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
-            return b"score" in content.readline()
+            rows = csv.DictReader(io.TextIOWrapper(file, "utf-8-sig", "replace", newline=""))
+            return "score" in (rows.fieldnames or ()) and all(row["score"] or not row.get("class") for row in rows)
         return content.find(b'"score"') >= 0 or bool(re.search(rb'"(annotations|features)":\s*\[\s*\]', content))
 
 

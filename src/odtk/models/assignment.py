@@ -6,15 +6,14 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from odtk._lab import X
 from odtk.geometry import paired_iou
 from odtk.geometry.tensors import broadcast_iou
 from odtk.models.coder import IGNORE, Outputs, Targets
 
 STRIDES = (8, 16, 32)
 WINDOW = 4  # an object's candidates are the WINDOW x WINDOW cells around its centre, on every level
-CHOSEN = X.get("topk", 10)  # of which it takes at most this many
-LEAST_SIDE = X.get("least", 16.0)  # a thinner object is widened to this, so that it holds some cells
+CHOSEN = 7  # of which it takes at most this many
+LEAST_SIDE = 12.0  # a thinner object is widened to this, so that at any angle it holds a cell's centre
 
 
 @lru_cache(64)
@@ -78,7 +77,7 @@ def assign(outputs: Outputs, targets: Targets, decode: Callable[[Tensor, Tensor]
     valid &= _inside(priors[..., :2], targets.boxes, LEAST_SIDE) & (labels != IGNORE)
     iou = pair_iou(decode(outputs.values[images, cell], priors), targets.boxes[:, None]).clamp(min=0.01)
     score = outputs.logits[images, cell, labels.clamp(min=0)].sigmoid().clamp(min=1e-6)
-    alignment, best = (score ** X.get("alpha", 0.5) * iou ** X.get("beta", 6.0) * valid).topk(CHOSEN)
+    alignment, best = (score**0.5 * iou**6.0 * valid).topk(CHOSEN)
     cell, iou = cell.gather(1, best), iou.gather(1, best) * (alignment > 0)
 
     # A cell that several objects want goes to the one it fits best, and on a tie to the last.
@@ -88,4 +87,4 @@ def assign(outputs: Outputs, targets: Targets, decode: Callable[[Tensor, Tensor]
     won = winner[place].view_as(claim) == claim
     alignment, iou = alignment * won, iou * won
     relative = alignment / alignment.amax(1, keepdim=True).clamp(min=1e-30)
-    return cell, relative ** X.get("soft", 1.0) * iou.amax(1, keepdim=True).clamp(min=0.1)
+    return cell, relative * iou.amax(1, keepdim=True).clamp(min=0.1)

@@ -16,7 +16,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from odtk._lab import X
 from odtk.geometry import wrap_angle
 from odtk.models.assignment import assign, cell_priors, covered, pair_iou
 from odtk.models.coder import IGNORE, Loss, Outputs, Targets, atan2
@@ -77,7 +76,7 @@ class CellCoder:
             counted = ~ignored | (wanted.sum(1) > 0)
 
         error = (logits.sigmoid() - wanted).square()  # the quality focal loss
-        class_loss = X.get("wc", 4) * error * F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+        class_loss = 4 * error * F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
         class_loss = (class_loss.sum(1) * counted).view(batch, cells).sum(1)
 
         chosen = values.index_select(0, row.flatten()).view(*row.shape, self.values)
@@ -86,7 +85,7 @@ class CellCoder:
         if self.rotated:
             vectors = self._angle_vectors(truth[:, 0])[:, None].expand(-1, row.shape[1], -1)
             angle = F.smooth_l1_loss(chosen[..., 4:], vectors, reduction="none", beta=0.2).sum(-1)
-            box_loss = box_loss + X.get("wa", 0.5) * angle
+            box_loss = box_loss + 0.5 * angle
         return Loss(class_loss, (box_loss * quality).sum(), quality.sum())
 
 

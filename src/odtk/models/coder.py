@@ -25,11 +25,11 @@ class Targets(NamedTuple):
 
 
 class Loss(NamedTuple):
-    """Sums over a batch. Training divides by `count`, after adding both up over all devices."""
+    """Sums over a batch. Training divides by `weight`, after adding both up over all devices."""
 
     classes: Tensor  # (B,)
     boxes: Tensor  # ()
-    count: Tensor  # ()
+    weight: Tensor  # ()
 
 
 IGNORE = -1

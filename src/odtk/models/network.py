@@ -23,23 +23,21 @@ def build_body(spec: ModelSpec, backbone_weights: str = RANDOM) -> nn.Module:
 class Network(nn.Module):
     """`body` is from `build_body`, or its folded form."""
 
+    mean: Tensor
     gain: Tensor
-    shift: Tensor
 
     def __init__(self, spec: ModelSpec, body: nn.Module) -> None:
         super().__init__()
         self.spec, self.body = spec, body
         self.coder: Coder = AnchorCoder(spec) if spec.arch == "retinanet" else CellCoder(spec)
-        # Repeated along a run of pixels, because broadcasting over so few as three bands does not vectorise.
-        mean, std = (torch.tensor(each).repeat(spec.input.multiple) for each in (spec.input.mean, spec.input.std))
-        self.register_buffer("gain", 1 / std, persistent=False)
-        self.register_buffer("shift", -mean / std, persistent=False)
+        self.register_buffer("mean", torch.tensor(spec.input.mean), persistent=False)
+        self.register_buffer("gain", 1 / torch.tensor(spec.input.std), persistent=False)
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Pixels (B, H, W, C), in their own type and range, to the body's input."""
-        rows = pixels.reshape(-1, self.gain.shape[0])
-        rows = rows if rows.is_cuda and rows.dtype == torch.uint8 else rows.float()  # a GPU converts as it reads
-        return torch.addcmul(self.shift, rows, self.gain).view(pixels.shape).permute(0, 3, 1, 2)
+        run = self.spec.input.multiple  # broadcasting over so few as three bands does not vectorise
+        rows = pixels.reshape(-1, run * len(self.mean)).to(torch.float32, copy=True)
+        return rows.sub_(self.mean.repeat(run)).mul_(self.gain.repeat(run)).view(pixels.shape).permute(0, 3, 1, 2)
 
     def forward(self, pixels: Tensor) -> Outputs:
         return self.coder.flatten(self.body(self.normalise(pixels)))

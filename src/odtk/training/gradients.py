@@ -40,7 +40,7 @@ class Gradients:
             boxes = torch.cat([boxes[:, :2] - shift, boxes[:, 2:]], 1)
         loss = self.network.coder.loss(outputs, Targets(boxes, objects[:, 5].long(), objects[:, 6].long()))
         self.priors = outputs.priors  # a recorded graph reads this memory, which their cache may let go of
-        totals = torch.stack([loss.classes.sum(), loss.boxes, loss.count])
+        totals = torch.stack([loss.classes.sum(), loss.boxes, loss.weight])
         grads = torch.autograd.grad(totals[:2].sum() * self.loss_scale, self.parameters, materialize_grads=True)
         torch._foreach_copy_(self.views, grads)
         self.flat[-3:] = totals.detach()

@@ -9,7 +9,6 @@ from pathlib import Path
 from time import monotonic
 
 import msgspec
-import numpy as np
 import torch
 
 from odtk.console import note
@@ -48,7 +47,7 @@ def _history(resumed: Checkpoint | None, recipe: Recipe, held: Dataset, training
     history = History(iteration=resumed.iteration if resumed else 0)
     if resumed and resumed.training:
         history = msgspec.json.decode(resumed.training["history"], type=History)
-    digest = hashlib.sha256(np.ascontiguousarray(held.labels.boxes)).hexdigest()[:16]
+    digest = hashlib.sha256(held.labels.boxes.tobytes()).hexdigest()[:16]
     if history.data != digest:
         history.scores, history.validation_images, history.validation_seconds = [], None, 0.0
     if (history.iters, history.budget_seconds) != (recipe.iters, recipe.seconds):
@@ -109,7 +108,7 @@ def _train(path: Path, settings: Settings, started: float, world: World) -> Outc
             spec = (
                 resumed_spec(settings, dataset, resumed)
                 if resumed
-                else choose_spec(settings, dataset, source and source.spec)
+                else choose_spec(settings, dataset, source.spec if source else None)
             )
         except OdtkError as error:
             raise OdtkError(f"{path if resumed else settings.fine_tune}: {error}") if source else error from None
@@ -133,19 +132,19 @@ def _train(path: Path, settings: Settings, started: float, world: World) -> Outc
         learner = Learner(Network(spec, body), recipe, world, settings.full_precision)
         if resumed and resumed.training:
             learner.load_state_dict(resumed.training)
-        if world.leads:
-            note(_describe(spec, recipe, training, held, learner, chosen=not (settings.minutes or settings.iters)))
-            if resumed:
-                note(f"Resuming {path} at step {history.iteration}.")
 
+        validator = Validator(held, world, settings.full_precision, history.validation_images)
         sampler = Sampler(training, spec, recipe.augmentation, recipe.crop, settings.seed)
         store = ImageStore(training, spec.input, spill)
         batches = stack.enter_context(
             closing(_batches(sampler, store, recipe, history.iteration, world, settings.with_dali))
         )
+        if world.leads:
+            note(_describe(spec, recipe, training, held, learner, chosen=not (settings.minutes or settings.iters)))
+            if resumed:
+                note(f"Resuming {path} at step {history.iteration}.")
         monitors = Monitors(settings.logdir, settings.post_metrics) if world.leads else Monitors(None, None)
         stack.enter_context(closing(monitors))
-        validator = Validator(held, world, settings.full_precision, history.validation_images)
         best_weights = resumed.weights if resumed and history.best else None
         loop = Loop(
             path, spec, steps, recipe, learner, validator, monitors, history, best_weights, started - history.seconds

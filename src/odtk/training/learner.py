@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from odtk._lab import X
 from odtk.data.loader import Batch
 from odtk.hardware import cpu_has_bfloat16, keep_freed_memory
 from odtk.models.depthwise import speed_up_depthwise
@@ -17,9 +16,9 @@ from odtk.training.muon import Muon, suits
 from odtk.training.recipe import Recipe
 from odtk.world import World
 
-RATE_SHARES = {"backbone": X.get("blr", 0.5), "label_offset": X.get("off", 10.0)}  # of the learning rate
+RATE_SHARES = {"backbone": 0.5, "label_offset": 10.0}  # of the learning rate
 LARGEST_GRADIENT = 10.0
-AVERAGED_SHARE = X.get("ema", 0.05)  # the average reaches back over about this share of the steps so far
+AVERAGED_SHARE = 0.05  # the average reaches back over about this share of the steps so far
 
 
 def _precision(device: torch.device, full: bool) -> torch.dtype:

@@ -81,7 +81,7 @@ class Loop:
 
     def _steps(self, batches: Iterator[Batch], stop: threading.Event, bar: Progress) -> None:
         history, recipe, learner = self.history, self.recipe, self.learner
-        task = bar.add_task("starting", total=1, completed=history.progress)
+        task = bar.add_task("starting", total=1)
         losses: list[Tensor] = []
         reported = saved = monotonic()
         while history.progress < 1:

@@ -44,7 +44,9 @@ class Muon:
         for weight, share in weights:
             assert weight.grad is not None  # and it is always this tensor
             alike[_matrix(weight).shape, share].append((_matrix(weight), _matrix(weight.grad)))
-        self.groups = [(share, *map(list, zip(*pairs, strict=True))) for (_, share), pairs in alike.items()]
+        self.groups = [
+            (key[1], [each for each, _ in pairs], [grad for _, grad in pairs]) for key, pairs in alike.items()
+        ]
         self.momenta = [torch.zeros_like(torch.stack(matrices)) for _, matrices, _ in self.groups]
         self.decay, self.dtype = decay, dtype
         self.rate = self.momenta[0].new_zeros(())

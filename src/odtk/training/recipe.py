@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from odtk._lab import X
 from odtk.data.augment import PRESETS, Augmentation
 from odtk.data.dataset import Dataset
 from odtk.data.survey import choose_crop, favours_upright, image_scales
@@ -42,9 +41,7 @@ class Recipe:
 
 def _augmentation(settings: Settings, spec: ModelSpec, dataset: Dataset) -> Augmentation:
     nvidia = spec.arch == "retinanet" and not settings.augment
-    preset = (
-        settings.augment or X.get("aug") or ("level" if favours_upright(dataset) or not spec.rotated else "overhead")
-    )
+    preset = settings.augment or ("level" if favours_upright(dataset) or not spec.rotated else "overhead")
     chosen = NVIDIA_AUGMENTATION if nvidia else PRESETS.get(preset)
     if chosen is None:
         raise OdtkError(f"--augment {settings.augment}: choose from {', '.join(PRESETS)}")
@@ -88,7 +85,7 @@ def choose_recipe(
         iters, minutes = (90_000, None) if nvidia else (None, default_minutes(dataset, spec, device, processes))
 
     crop = spec.input.padded(settings.crop) if settings.crop else None if nvidia else choose_crop(dataset, spec.input)
-    if crop and on_gpu and not settings.crop and not X.get("crop"):
+    if crop and on_gpu and not settings.crop:
         crop = max(crop, 256)
     pixels = 4_000_000 if on_gpu else 450_000  # in a step on one device
     batch = settings.batch or processes * (2 if nvidia or not crop else max(4, round(pixels / crop**2 / 2) * 2))

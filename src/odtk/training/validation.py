@@ -1,5 +1,6 @@
 """Scoring weights during training."""
 
+from dataclasses import replace
 from time import monotonic
 
 import numpy as np
@@ -36,4 +37,9 @@ class Validator:
         self.count = next((n for n, index in enumerate(self.order) if index not in found), len(self.order))
         truth = self.dataset.labels.subset(self.order[: self.count])
         detections = [found[index] for index in self.order[: self.count]]
-        return average_precision(truth, LabelSet.from_detections(truth.images, truth.categories, detections))
+        joined = LabelSet.from_detections(truth.images, truth.categories, detections)
+        result = average_precision(truth, joined)
+        # That threshold is the last good detection's score. In new images, the middle of the gap below it is safer.
+        assert joined.scores is not None
+        below = joined.scores[joined.scores < result.best_threshold].max(initial=detector.score_threshold)
+        return replace(result, best_threshold=float(result.best_threshold + below) / 2)
