@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from odtk.models.assignment import STRIDES
 from odtk.models.backbones import Backbone
 
+# A focal loss leaves background at up to 0.1 and sure objects at 0.65. These move them to 0.05 and 0.8, in order.
+LOGIT_GAIN, LOGIT_SHIFT = 1.6, 0.5
+
 
 class Preset(NamedTuple):
     backbone: str
@@ -50,10 +53,13 @@ class Pyramid(nn.Module):
         # noise, so training learns it apart, in network pixels, and takes it off the targets.
         self.label_offset = nn.Parameter(torch.zeros(2))
 
-    def absorb_offset(self, state: dict[str, Tensor]) -> None:
-        """Change a copy of the state dictionary so that its outputs include the label offset."""
+    def finish(self, state: dict[str, Tensor]) -> None:
+        """Ready a copy of the state dictionary for inference: add the label offset back, and spread the scores."""
         for level, stride in enumerate(STRIDES):
-            state[f"outputs.{level}.bias"][self.classes : self.classes + 2] += state["label_offset"] / stride
+            weight, bias = state[f"outputs.{level}.weight"], state[f"outputs.{level}.bias"]
+            bias[self.classes : self.classes + 2] += state["label_offset"] / stride
+            weight[: self.classes] *= LOGIT_GAIN
+            bias[: self.classes] = bias[: self.classes] * LOGIT_GAIN + LOGIT_SHIFT
         state["label_offset"].zero_()
 
     def forward(self, images: Tensor) -> list[Tensor]:

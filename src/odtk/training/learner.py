@@ -88,7 +88,7 @@ class Learner:
         """A copy, on the CPU, of the weights to judge and keep."""
         weights = {name: value.to("cpu", copy=True) for name, value in (self.state | self.averaged).items()}
         if isinstance(self.network.body, Pyramid):
-            self.network.body.absorb_offset(weights)
+            self.network.body.finish(weights)
         return weights
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,0 +1,41 @@
+"""Files that earlier releases wrote must keep opening. Never regenerate these samples: add new ones beside them.
+
+The samples are of a miniature network, trained on generated car parks.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import odtk
+from odtk.detections import Category
+from odtk.models.network import build_body
+from odtk.models.pyramid import PRESETS
+from odtk.spec import InputSpec, ModelSpec
+
+HERE = Path(__file__).parent
+
+
+def answers():
+    return json.loads((HERE / "answers.json").read_text())
+
+
+def layout(arch):
+    body = build_body(ModelSpec(arch, (PRESETS[arch].backbone,), (Category(1, "a"),), InputSpec((64, 64))))
+    return hashlib.sha256(str([(k, list(v.shape)) for k, v in body.state_dict().items()]).encode()).hexdigest()[:16]
+
+
+@pytest.mark.parametrize("name", ["checkpoint-1.pth", "export-1.onnx"])
+def test_a_stored_model_gives_the_same_boxes(name):
+    detector = odtk.Detector.load(HERE / name, device="cpu", score_threshold=0.25, full_precision=name.endswith("pth"))
+    found = detector(HERE / "picture.png")
+    assert (list(found.names), found.heading) == (answers()["names"], True)
+    np.testing.assert_allclose(np.c_[found.boxes, found.scores, found.labels], answers()["rows"], atol=5e-3)
+
+
+@pytest.mark.parametrize("arch", PRESETS)
+def test_the_layers_are_those_that_stored_checkpoints_resume_into(arch):
+    assert layout(arch) == answers()["layouts"][arch], "a change of layers needs a new version and a migration"

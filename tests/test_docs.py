@@ -1,0 +1,47 @@
+"""The manual's links lead somewhere, its flags exist, and its Python examples run."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def anchors(page):
+    return {
+        re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
+        for title in re.findall(r"(?m)^#+ (.*)", page.read_text())
+    }
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), anchor
+
+
+def test_the_flags_of_every_command_shown(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
+    shown = re.findall(r"(?m)^odtk (\w+)(.*)", text)
+    helps = {command: cli(command, "--help")[1] for command, _ in shown}
+    assert len(helps) >= 7
+    for command, rest in shown:
+        assert set(re.findall(r"--[\w-]+", rest)) <= set(re.findall(r"--[\w-]+", helps[command])), rest
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/boxes.md", "docs/geometry.md", "docs/inference.md"])
+def test_python_examples(name, cars, cars_model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(cars_model, "model.pth")
+    Path("photos").mkdir()
+    for target in ("photo.jpg", "photos/a.jpg"):
+        shutil.copy(next(cars.images.iterdir()), target)
+    for example in re.findall(r"(?s)```python\n(.*?)```", (ROOT / name).read_text()):
+        exec(example, {})
+    assert capsys.readouterr().out
