@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import odtk
-from benchmarks.peer import peer, peer_weights
+from benchmarks.peer import peer, peer_weights, use_all_cores
 from benchmarks.timing import duration, print_table, processor, seconds
 from odtk.images import list_images, read_image, to_display
 
@@ -49,6 +49,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         weights = peer_weights(Path(folder), len(detector.spec.names))
         theirs, half = peer(weights), {"half": True} if on_gpu else {}
+        theirs.predict(image, imgsz=SIDE, **half)
+        use_all_cores()
         rows = [row("PyTorch", lambda: detector(image), lambda: theirs.predict(image, imgsz=SIDE, **half))]
         if not on_gpu:
             full = odtk.Detector.load(arguments.model, full_precision=True)

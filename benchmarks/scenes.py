@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.peer import peer, peer_weights
+from benchmarks.peer import peer, peer_weights, use_all_cores
 from benchmarks.timing import duration, print_table, processor
 from odtk import Detector
 from odtk.detections import ImageInfo, LabelSet
@@ -134,6 +134,7 @@ def slicer(model: str, scratch: Path) -> Iterator[Row]:
 
     def timed(work: Callable[[np.ndarray], object]) -> float:
         work(scene[:2100, :2100])
+        use_all_cores()
         start = time.perf_counter()
         work(scene)
         return time.perf_counter() - start

@@ -14,6 +14,7 @@ AngleEncoding = Literal["sincos", "delta"]
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
 SCORE_THRESHOLD = 0.05
+USUAL_THRESHOLD = 0.3
 
 
 class InputSpec(msgspec.Struct, frozen=True):
@@ -67,7 +68,7 @@ class ModelSpec(msgspec.Struct, frozen=True):
     heading: bool = False
     anchors: AnchorSpec | None = None
     nms_iou: float = 0.5
-    confident: float = 0.3  # the score with the best F1 in validation: the default for pictures and counts
+    confident: float = USUAL_THRESHOLD  # near the score with the best F1 in validation: for pictures and counts
 
     @property
     def names(self) -> tuple[str, ...]:

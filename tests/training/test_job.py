@@ -224,3 +224,16 @@ def test_a_fault_in_the_data_is_one_message_before_training(cli, cars, tmp_path,
     code, _, errors = cli("train", tmp_path / "m.pth", *flags)
     assert (code, errors.count("\n"), message in errors) == (1, 1, True), errors
     assert not (tmp_path / "m.pth").exists()
+
+
+def test_crops_grow_and_a_resumed_run_knows_it(quick, monkeypatch):
+    sides, step = [], Learner.step
+
+    def noting(self, batch, *arguments):
+        sides.append(batch.pixels.shape[1])
+        return step(self, batch, *arguments)
+
+    monkeypatch.setattr(Learner, "step", noting)
+    quick(iters=4, crop=None)
+    quick(iters=5, crop=None)
+    assert sides == [160, 160, 160, 256, 256]

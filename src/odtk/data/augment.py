@@ -25,7 +25,7 @@ class Augmentation:
     contrast: float = 0.0
     saturation: float = 0.0
     hue: float = 0.0  # in whole turns
-    mixing: float = 0.0  # the share of samples that come to be blended with another
+    mixing: float = 0.0  # the share of samples that come to be blended with another, and the share spliced
 
     def pose(self, rng: np.random.Generator) -> np.ndarray:
         """A 2 x 2 turn, mirrored or not."""
@@ -49,7 +49,7 @@ class Augmentation:
         return np.column_stack([mixing * math.exp(contrast), shift]) * math.exp(brightness)
 
 
-_MILD = Augmentation(zoom=1.5, brightness=0.15, contrast=0.08, saturation=0.2, hue=0.01, mixing=0.3)
+_MILD = Augmentation(zoom=1.5, brightness=0.15, contrast=0.08, saturation=0.2, hue=0.01, mixing=0.25)
 PRESETS = {
     "overhead": replace(_MILD, quarter_turns=1, free_turns=0.3),
     "level": _MILD,

@@ -15,6 +15,7 @@ from odtk.data.sampling import Plan, Sampler
 from odtk.errors import OdtkError, require
 from odtk.hardware import usable_cores
 from odtk.images import image_size, read_image
+from odtk.spec import InputSpec
 
 _JPEG, _PNG, _BMP, _WEBP = b"\xff\xd8", b"\x89PNG", b"BM", b"RIFF"
 _PNG_DEPTH = 24  # the header's byte that counts a band's bits
@@ -72,13 +73,19 @@ def dali_images(paths: Iterable[Path], device: torch.device | str) -> Iterator[n
         yield np.array(result.as_cpu()[0])
 
 
+def check_dali(spec: InputSpec) -> None:
+    """Refuse before training starts what DALI cannot do."""
+    require("nvidia.dali", "dali")
+    if (spec.dtype, spec.bands) != ("uint8", 3):
+        raise OdtkError(f"--with-dali takes 8-bit grey or colour images, not {spec.bands} band(s) of {spec.dtype}")
+
+
 def dali_batches(
     sampler: Sampler, dataset: Dataset, share: Share, first: int, device: torch.device
 ) -> Generator[Batch, None, None]:
     """As `load_batches`, with the pixels on `device`. The sampler's plans move the boxes, so they are the same."""
     spec = sampler.spec.input
-    if (spec.dtype, spec.bands) != ("uint8", 3):
-        raise OdtkError(f"--with-dali takes 8-bit grey or colour images, not {spec.bands} band(s) of {spec.dtype}")
+    check_dali(spec)
     uint8 = require("nvidia.dali", "dali").types.UINT8
     planned: deque[list[Plan]] = deque()
 

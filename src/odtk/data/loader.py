@@ -48,7 +48,8 @@ def label_batch(pixels: torch.Tensor, sampler: Sampler, plans: list[Plan], first
         pose = np.tile([image, *plan.matrix[:, :2].ravel() / sampler.scales[plan.image]], (len(boxes), 1))
         rows.append(np.column_stack([boxes, np.where(learnt, labels, -1), pose]))
     objects = torch.from_numpy(np.concatenate(rows, dtype=np.float32))
-    return Batch(pixels, mix(pixels, objects, sampler.mixed_share(first_number)))
+    rng = np.random.default_rng([sampler.seed, first_number, 2])
+    return Batch(pixels, mix(pixels, objects, sampler.mixed_share(first_number), rng))
 
 
 class _Batches(Dataset[Batch | OdtkError]):

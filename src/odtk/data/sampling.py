@@ -13,6 +13,7 @@ from odtk.geometry import box_iou, paired_iou, to_corners, transform_boxes
 from odtk.spec import ModelSpec
 
 AROUND_OBJECTS = 0.75  # the share of crops placed on an object; the rest fall anywhere
+INSIDE = 0.75  # the share kept inside the image. Inference meets both its bare edges and, like the rest, padding
 WHOLE = 0.85  # an object with less of itself in a crop is neither learnt nor taken for background
 MIXED_EPOCHS = 20  # mixing is at its full share after this many passes over the data
 
@@ -46,7 +47,7 @@ class Sampler:
         self.epoch = areas.sum() / crop**2 if crop else len(areas)  # samples that hold as many pixels as the data
 
     def mixed_share(self, number: int) -> float:
-        """How much of a batch to blend, at this sample. It grows as the same images come round again and again."""
+        """How much of a batch to mix, at this sample. It grows as the same images come round again and again."""
         return self.augmentation.mixing * min(1, number / self.epoch / MIXED_EPOCHS)
 
     def plan(self, number: int) -> Plan:
@@ -77,9 +78,9 @@ class Sampler:
             centre = (x, y) + pose.T @ (rng.uniform(-0.5, 0.5, 2) * (self.crop / scale - extent))
         else:
             centre = rng.random(2) * size
-        # Many crops end exactly at the image's edge, so the model sees border objects as it will in inference.
-        half = self.crop / scale / 2
-        centre = centre.clip(np.minimum(half, size - half), np.maximum(half, size - half))
+        if rng.random() < INSIDE:
+            half = self.crop / scale / 2
+            centre = centre.clip(np.minimum(half, size - half), np.maximum(half, size - half))
         linear = pose * scale
         return Plan(image, np.column_stack([linear, self.crop / 2 - linear @ centre]), tint, (self.crop, self.crop))
 

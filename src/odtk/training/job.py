@@ -12,6 +12,7 @@ import msgspec
 import torch
 
 from odtk.console import note
+from odtk.data.dali import check_dali, dali_batches
 from odtk.data.dataset import Dataset
 from odtk.data.loader import Batch, Share, load_batches
 from odtk.data.sampling import Sampler
@@ -62,7 +63,8 @@ def _describe(spec: ModelSpec, recipe: Recipe, training: Dataset, held: Dataset,
     kind = "rotated boxes with a heading" if spec.heading else "rotated boxes" if spec.rotated else "upright boxes"
     scale = f"short side {spec.input.resize}" if spec.input.resize else f"scale {spec.input.scale:g}"
     budget = f"{recipe.seconds / 60:g} minutes" if recipe.seconds else f"{recipe.iters} steps"
-    samples = f"crops of {recipe.crop} px" if recipe.crop else "whole images"
+    crops, batches = (" then ".join(dict.fromkeys(str(stage[n]) for stage in recipe.stages)) for n in (1, 2))
+    samples = f"crops of {crops} px" if recipe.stages[0].crop else "whole images"
     turns = "turned" if recipe.augmentation.quarter_turns or recipe.augmentation.free_turns else "kept level"
     validation = "too few to hold any out, so they validate too" if held is training else f"{len(held)} to validate on"
     devices = f"{learner.world.size} x {learner.world.device.type}" if learner.world.size > 1 else learner.world.device
@@ -70,23 +72,28 @@ def _describe(spec: ModelSpec, recipe: Recipe, training: Dataset, held: Dataset,
     return (
         f"Model: {spec.arch} on {' and '.join(spec.backbones)}, {kind}, {len(spec.categories)} class(es)\n"
         f"Data: {len(training)} images with {training.counted.sum()} objects; {validation}\n"
-        f"Input: {scale}, {samples}, {turns}, {recipe.batch} a step\n"
+        f"Input: {scale}, {samples}, {turns}, {batches} a step\n"
         f"Budget: {budget} on {devices} in {str(learner.dtype).removeprefix('torch.')}{why}"
     )
 
 
 def _batches(
-    sampler: Sampler, store: ImageStore, recipe: Recipe, first: int, world: World, with_dali: bool
+    store: ImageStore, spec: ModelSpec, recipe: Recipe, history: History, world: World, settings: Settings
 ) -> Generator[Batch, None, None]:
-    share, on_gpu = Share(recipe.batch, world.rank, world.size), world.device.type == "cuda"
-    if with_dali:
-        from odtk.data.dali import dali_batches
-
-        return dali_batches(sampler, store.dataset, share, first, world.device)
-    store.preload()
-    cores = usable_cores() // world.local_size
+    """Batches for whichever stage `history` has reached."""
+    on_gpu, cores = world.device.type == "cuda", usable_cores() // world.local_size
     workers = min(max(cores - 2, 1), 12) if on_gpu else cores // 6
-    return load_batches(sampler, store, share, first, workers, pin=on_gpu)
+    while True:
+        stage = recipe.stage(history.progress)
+        sampler = Sampler(store.dataset, spec, recipe.augmentation, stage.crop, settings.seed)
+        share = Share(stage.batch, world.rank, world.size)
+        if settings.with_dali:
+            batches = dali_batches(sampler, store.dataset, share, history.iteration, world.device)
+        else:
+            batches = load_batches(sampler, store, share, history.iteration, workers, pin=on_gpu)
+        with closing(batches):
+            while history.progress < stage.until:
+                yield next(batches)
 
 
 def _train(path: Path, settings: Settings, started: float, world: World) -> Outcome:
@@ -134,11 +141,12 @@ def _train(path: Path, settings: Settings, started: float, world: World) -> Outc
             learner.load_state_dict(resumed.training)
 
         validator = Validator(held, world, settings.full_precision, history.validation_images)
-        sampler = Sampler(training, spec, recipe.augmentation, recipe.crop, settings.seed)
         store = ImageStore(training, spec.input, spill)
-        batches = stack.enter_context(
-            closing(_batches(sampler, store, recipe, history.iteration, world, settings.with_dali))
-        )
+        if settings.with_dali:
+            check_dali(spec.input)
+        else:
+            store.preload()
+        batches = stack.enter_context(closing(_batches(store, spec, recipe, history, world, settings)))
         if world.leads:
             note(_describe(spec, recipe, training, held, learner, chosen=not (settings.minutes or settings.iters)))
             if resumed:

@@ -55,7 +55,7 @@ class Learner:
         if not on_gpu:
             keep_freed_memory()
             speed_up_depthwise(network.body)
-        graphed = on_gpu and recipe.crop and network.coder.fixed_shapes
+        graphed = on_gpu and recipe.stages[0].crop and network.coder.fixed_shapes
         self.gradients = (GraphedGradients if graphed else Gradients)(network, world.device, self.dtype)
         if self.dtype == torch.float16:
             self.gradients.loss_scale.fill_(16)

@@ -144,7 +144,8 @@ class Loop:
         if len(history.losses) >= 2000:
             del history.losses[::2]
         history.losses.append((history.iteration, classes, boxes))
-        rate, speed = self.recipe.rate(history.iteration, history.progress), len(losses) * self.recipe.batch / seconds
+        rate = self.recipe.rate(history.iteration, history.progress)
+        speed = len(losses) * self.recipe.stage(history.progress).batch / seconds
         figures = {"focal_loss": classes, "box_loss": boxes, "learning_rate": rate, "im_s": speed}
         self.monitors.record(history.iteration, figures)
         return f"step {history.iteration}, loss {classes + boxes:.3f}, {speed:.0f} samples/s"

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 
@@ -16,12 +17,20 @@ from odtk.training.settings import Settings
 NVIDIA_AUGMENTATION = Augmentation(brightness=0.002, contrast=0.002, saturation=0.002, hue=0.0002)
 
 
+GROWTH, GROW_AT = 5 / 3, 0.6  # on a CPU, crops grow by this factor at this point of training
+
+
+class Stage(NamedTuple):
+    until: float  # progress, from 0 to 1
+    crop: int | None  # None for whole images
+    batch: int
+
+
 @dataclass(frozen=True)
 class Recipe:
     iters: int | None  # training ends at this step...
     seconds: float | None  # ...or else at this time
-    batch: int
-    crop: int | None
+    stages: tuple[Stage, ...]
     augmentation: Augmentation
     sgd: bool  # NVIDIA's optimiser, in place of AdamW with averaged weights
     lr: float
@@ -30,6 +39,9 @@ class Recipe:
     milestones: tuple[int, ...]
     gamma: float
     val_iters: int | None
+
+    def stage(self, progress: float) -> Stage:
+        return next(each for each in self.stages if progress < each.until)
 
     def rate(self, iteration: int, progress: float) -> float:
         """The learning rate at a step, where `progress` runs from 0 to 1."""
@@ -73,10 +85,29 @@ def default_minutes(dataset: Dataset, spec: ModelSpec, device: torch.device, pro
     return round(min(max(100 * pixels / a_second / 60, low), high))
 
 
+def _stages(settings: Settings, spec: ModelSpec, dataset: Dataset, on_gpu: bool, processes: int) -> tuple[Stage, ...]:
+    """Small crops teach the most for their pixels. Large ones teach long objects, and the context of whole images."""
+    if settings.batch and settings.batch < processes:
+        raise OdtkError(f"--batch {settings.batch} counts over all devices, and there are {processes}")
+
+    def stage(until: float, side: float, cpu_pixels: int) -> Stage:
+        crop, pixels = spec.input.padded(side), 4_000_000 if on_gpu else cpu_pixels  # in one device's step
+        return Stage(until, crop, settings.batch or processes * max(4, round(pixels / crop**2 / 2) * 2))
+
+    if spec.arch == "retinanet":
+        crop = settings.crop and spec.input.padded(settings.crop)
+        return (Stage(math.inf, crop, settings.batch or 2 * processes),)
+    if settings.crop:
+        return (stage(math.inf, settings.crop, 450_000),)
+    least = choose_crop(dataset, spec.input)
+    late = stage(math.inf, max(least, min(int(least * GROWTH) - 16, 512)), 800_000)
+    return (late,) if on_gpu else (stage(GROW_AT, least, 450_000), late)
+
+
 def choose_recipe(
     settings: Settings, spec: ModelSpec, dataset: Dataset, device: torch.device, processes: int
 ) -> Recipe:
-    nvidia, on_gpu = spec.arch == "retinanet", device.type == "cuda"
+    nvidia = spec.arch == "retinanet"
     iters, minutes = settings.iters, settings.minutes
     milestones = settings.milestones or ((60_000, 80_000) if nvidia and not minutes else ())
     if settings.gamma and not milestones:
@@ -84,19 +115,11 @@ def choose_recipe(
     if not (iters or minutes):
         iters, minutes = (90_000, None) if nvidia else (None, default_minutes(dataset, spec, device, processes))
 
-    crop = spec.input.padded(settings.crop) if settings.crop else None if nvidia else choose_crop(dataset, spec.input)
-    if crop and on_gpu and not settings.crop:
-        crop = max(crop, 256)
-    pixels = 4_000_000 if on_gpu else 450_000  # in a step on one device
-    batch = settings.batch or processes * (2 if nvidia or not crop else max(4, round(pixels / crop**2 / 2) * 2))
-    if batch < processes:
-        raise OdtkError(f"--batch {batch} counts over all devices, and there are {processes}")
     decay = settings.regularization_l2
     return Recipe(
         iters=iters and max(1, round(iters * settings.schedule)),
         seconds=minutes and minutes * 60 * settings.schedule,
-        batch=batch,
-        crop=crop,
+        stages=_stages(settings, spec, dataset, device.type == "cuda", processes),
         augmentation=_augmentation(settings, spec, dataset),
         sgd=nvidia,
         lr=settings.lr or (0.01 if nvidia else 0.002),

@@ -11,6 +11,7 @@ from odtk.inference import Detector
 from odtk.inference.torch_runtime import TorchRuntime
 from odtk.metrics import AveragePrecision, average_precision
 from odtk.models.checkpoint import Checkpoint
+from odtk.spec import USUAL_THRESHOLD
 from odtk.world import World
 
 
@@ -39,7 +40,9 @@ class Validator:
         detections = [found[index] for index in self.order[: self.count]]
         joined = LabelSet.from_detections(truth.images, truth.categories, detections)
         result = average_precision(truth, joined)
-        # That threshold is the last good detection's score. In new images, the middle of the gap below it is safer.
+        # That threshold is the last good detection's score. In new images, the middle of the gap below it is safer,
+        # and where few objects chose it, one nearer the usual.
         assert joined.scores is not None
         below = joined.scores[joined.scores < result.best_threshold].max(initial=detector.score_threshold)
-        return replace(result, best_threshold=float(result.best_threshold + below) / 2)
+        middle, trust = float(result.best_threshold + below) / 2, len(truth) / (len(truth) + 200)
+        return replace(result, best_threshold=trust * middle + (1 - trust) * USUAL_THRESHOLD)
