@@ -12,6 +12,7 @@ class Score(msgspec.Struct, frozen=True):
     ap: float
     ap50: float
     threshold: float
+    objects: int  # in the validation images
 
     @property
     def merit(self) -> float:
@@ -33,7 +34,9 @@ class History(msgspec.Struct):
 
     @property
     def best(self) -> Score | None:
-        return max(reversed(self.scores), key=lambda score: score.merit, default=None)
+        """The latest score within chance of the highest. On few objects, a lucky early score would else win."""
+        top = max((score.merit for score in self.scores), default=0)
+        return next((s for s in reversed(self.scores) if s.merit >= top - 0.2 / max(s.objects, 25) ** 0.5), None)
 
 
 def save_curves(history: History, path: Path) -> None:

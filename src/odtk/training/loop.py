@@ -168,7 +168,7 @@ class Loop:
         found = self.validator(
             Checkpoint(self.spec, weights, self.steps), math.inf if self.recipe.val_iters else max(allowed, 1)
         )
-        score = Score(history.iteration, found.ap, found.ap50, found.best_threshold)
+        score = Score(history.iteration, found.ap, found.ap50, found.best_threshold, self.validator.objects)
         history.scores.append(score)
         history.validation_images = self.validator.count
         history.validation_seconds += monotonic() - started
@@ -180,7 +180,7 @@ class Loop:
         self._say(
             f"{min(history.progress, 1):4.0%}  step {history.iteration}, loss {sum(history.losses[-1][1:]):.3f}; "
             f"on {self.validator.count} images AP50 {found.ap50:.3f}, AP {found.ap:.3f}"
-            f"{' (best)' if history.best is score else ''}"
+            f"{' (kept)' if history.best is score else ''}"
         )
 
     def save(self) -> None:

@@ -37,6 +37,7 @@ class Validator:
         found = dict(pair for share in world.gather(mine) for pair in share)
         self.count = next((n for n, index in enumerate(self.order) if index not in found), len(self.order))
         truth = self.dataset.labels.subset(self.order[: self.count])
+        self.objects = len(truth)
         detections = [found[index] for index in self.order[: self.count]]
         joined = LabelSet.from_detections(truth.images, truth.categories, detections)
         result = average_precision(truth, joined)
