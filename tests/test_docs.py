@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import odtk
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -35,13 +37,20 @@ def test_the_flags_of_every_command_shown(cli, monkeypatch):
         assert set(re.findall(r"--[\w-]+", rest)) <= set(re.findall(r"--[\w-]+", helps[command])), rest
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/boxes.md", "docs/geometry.md", "docs/inference.md"])
-def test_python_examples(name, cars, cars_model, tmp_path, monkeypatch, capsys):
+WITH_EXAMPLES = [
+    page for page in PAGES if "```python" in page.read_text() and page.name != "triton.md"
+]  # needs a server
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+def test_python_examples(page, cars, cars_model, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copy(cars_model, "model.pth")
     Path("photos").mkdir()
     for target in ("photo.jpg", "photos/a.jpg"):
         shutil.copy(next(cars.images.iterdir()), target)
-    for example in re.findall(r"(?s)```python\n(.*?)```", (ROOT / name).read_text()):
-        exec(example, {})
+    for example in re.findall(r"(?s)```python\n(.*?)```", page.read_text()):
+        if "model.onnx" in example:
+            odtk.export("model.pth", "model.onnx")
+        exec(example.replace("minutes=1", "iters=60"), {})
     assert capsys.readouterr().out
