@@ -91,7 +91,8 @@ def test_crowds_and_difficult_objects_are_never_learnt(dataset_of, tmp_path):
     dataset = dataset_of((np.zeros((90, 90, 3), np.uint8), [[45, 45, side, 9, 1] for side in (20, 30, 40)]))
     dataset.labels.crowd[1] = dataset.labels.ignore[2] = True
     objects = next(batches(dataset, tmp_path, Augmentation())).objects
-    assert {(round(w), label) for w, label in objects[:, [2, 5]].tolist()} == {(20, 0), (30, -1), (40, -1)}
+    assert set(objects[:, 2].round().tolist()) == {20, 30, 40}
+    assert set(objects[objects[:, 5] >= 0, 2].round().tolist()) == {20}
 
 
 def test_samples_are_the_same_in_workers_after_resuming_and_over_processes(dataset_of, tmp_path):

@@ -46,6 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _app(COMMANDS)(_take_master(sys.argv[1:] if arguments is None else list(arguments)))
+    except BrokenPipeError:  # such as `| head`, which has all it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (OdtkError, OSError) as error:
         note(f"odtk: error: {error}")
         sys.exit(1)
