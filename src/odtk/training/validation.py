@@ -14,6 +14,9 @@ from odtk.models.checkpoint import Checkpoint
 from odtk.spec import USUAL_THRESHOLD
 from odtk.world import World
 
+# Compiling a kernel can use up a short allowance. That must not leave a whole run with a handful of images.
+FEW_IMAGES, GRACE_SECONDS = 32, 10.0
+
 
 class Validator:
     """Scores on the first `count` images of a fixed shuffle, shared among the processes."""
@@ -32,7 +35,7 @@ class Validator:
         for pair in zip(indices, detector.stream(self.dataset.paths[index] for index in indices), strict=True):
             mine.append(pair)
             deadline = deadline or monotonic() + seconds  # the first image pays for loading kernels
-            if self.count is None and monotonic() > deadline:
+            if self.count is None and monotonic() > deadline + GRACE_SECONDS * (len(mine) < FEW_IMAGES):
                 break
         found = dict(pair for share in world.gather(mine) for pair in share)
         self.count = next((n for n, index in enumerate(self.order) if index not in found), len(self.order))
