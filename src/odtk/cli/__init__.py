@@ -11,10 +11,19 @@ from cyclopts import App, Parameter
 from odtk.console import note
 from odtk.errors import OdtkError
 
-COMMANDS = ("demo", "train", "infer", "evaluate", "export", "convert", "inspect", "track")
+COMMANDS = {  # listed without importing them
+    "demo": "Train and score on a generated car park.",
+    "train": "Train a detector on labelled images.",
+    "infer": "Find objects in images.",
+    "evaluate": "Score detections against labels.",
+    "export": "Write a model for ONNX Runtime, TensorRT, Triton or DeepStream.",
+    "convert": "Convert labels or detections to another format.",
+    "inspect": "Show what was understood of a label file, and its problems.",
+    "track": "Track and count objects in a video.",
+}
 
 
-def _app(wanted: Sequence[str]) -> App:
+def _app() -> App:
     app = App(
         name="odtk",
         help="Find rotated objects in images.",
@@ -23,8 +32,8 @@ def _app(wanted: Sequence[str]) -> App:
         default_parameter=Parameter(negative=(), consume_multiple=True),
         result_action="return_value",
     )
-    for name in wanted:
-        app.command(f"odtk.cli.{name}:{name}", name=name)
+    for name, summary in COMMANDS.items():
+        app.command(f"odtk.cli.{name}:{name}", name=name, help=summary)
     return app
 
 
@@ -45,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _app(COMMANDS)(_take_master(sys.argv[1:] if arguments is None else list(arguments)))
+        _app()(_take_master(sys.argv[1:] if arguments is None else list(arguments)))
     except BrokenPipeError:  # such as `| head`, which has all it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
