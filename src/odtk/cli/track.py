@@ -81,7 +81,7 @@ def track(
     zone
         Count objects in the polygon X1,Y1,X2,Y2,X3,Y3,... or between two opposite corners. May be repeated.
     threshold
-        The score that starts a track. By default, the one with the best F1 in the model's validation.
+        The score that starts a track. By default, the one that the model's validation chose.
     patience
         Seconds that an object may go unseen and keep its id.
     resize

@@ -43,7 +43,7 @@ def run_job(path: Path, settings: Settings, started: float) -> Outcome:
     return run_everywhere(partial(_train, path, settings, started), settings.device)
 
 
-def _history(resumed: Checkpoint | None, recipe: Recipe, held: Dataset, training: Dataset) -> History:
+def _history(resumed: Checkpoint | None, recipe: Recipe, held: Dataset) -> History:
     """The run so far, measured against this command's budget and data."""
     history = History(iteration=resumed.iteration if resumed else 0)
     if resumed and resumed.training:
@@ -121,7 +121,7 @@ def _train(path: Path, settings: Settings, started: float, world: World) -> Outc
             raise OdtkError(f"{path if resumed else settings.fine_tune}: {error}") if source else error from None
         training, held = split(dataset, spec, settings)
         recipe = choose_recipe(settings, spec, training, world.device, world.size)
-        history = _history(resumed, recipe, held, training)
+        history = _history(resumed, recipe, held)
         if history.progress >= 1 and history.best:
             if world.leads:
                 note(f"{path} has had its whole budget. Give a larger one to go on, or --override to start afresh.")
