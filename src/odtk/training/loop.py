@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -24,6 +24,7 @@ from odtk.training.history import History, Score, save_curves
 from odtk.training.learner import Learner
 from odtk.training.monitors import Monitors
 from odtk.training.recipe import Recipe
+from odtk.training.threads import Threads
 from odtk.training.validation import Validator
 
 VALIDATIONS = 10  # at most
@@ -70,23 +71,27 @@ class Loop:
 
     def run(self, batches: Iterator[Batch]) -> None:
         self.save()  # a path that cannot be written shows now
+        world = self.learner.world
+        # The number of threads changes rounding, and a run of so many steps must be repeatable.
+        threads = Threads(adapt=self.recipe.seconds is not None and world.device.type == "cpu" and world.size == 1)
         try:
-            with _stop_requests() as stop, progress_bar(shown=self.learner.world.leads) as bar:
-                self._steps(batches, stop, bar)
+            with _stop_requests() as stop, progress_bar(shown=world.leads) as bar, closing(threads):
+                self._steps(batches, threads, stop, bar)
         except Diverged:
             raise
         except OdtkError:  # such as a broken image or a lost worker: the steps so far are good
             self.save()
             raise
 
-    def _steps(self, batches: Iterator[Batch], stop: threading.Event, bar: Progress) -> None:
+    def _steps(self, batches: Iterator[Batch], threads: Threads, stop: threading.Event, bar: Progress) -> None:
         history, recipe, learner = self.history, self.recipe, self.learner
         task = bar.add_task("starting", total=1)
         losses: list[Tensor] = []
         reported = saved = monotonic()
         while history.progress < 1:
-            rate = recipe.rate(history.iteration, history.progress)
-            losses.append(learner.step(next(batches), rate, history.iteration))
+            rate, batch = recipe.rate(history.iteration, history.progress), next(batches)
+            with threads.step():
+                losses.append(learner.step(batch, rate, history.iteration))
             history.iteration += 1
             now = monotonic()
             history.seconds = now - self.origin
