@@ -3,7 +3,6 @@
 FROM python:3.12-slim
 
 # Triton builds the launchers of its GPU kernels with a C compiler.
-# hadolint ignore=DL3008
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /opt/odtk

@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
+from odtk.cores import usable_cores
+
 os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
 
 
 def use_all_cores() -> None:
     """Call after the peer's first prediction, which leaves torch one core fewer, for us too."""
     import torch
-
-    from odtk.hardware import usable_cores
 
     torch.set_num_threads(usable_cores())
 

@@ -1,12 +1,13 @@
 """Timing and table helpers that the benchmarks share."""
 
-import os
 import platform
 import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+
+from odtk.cores import usable_cores
 
 
 def seconds(work: Callable[[], object], *, budget: float = 0.5, at_least: int = 3) -> float:
@@ -37,8 +38,7 @@ def processor() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{cores} cores of {name}"
+    return f"{usable_cores()} cores of {name}"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

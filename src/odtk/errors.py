@@ -8,6 +8,11 @@ class OdtkError(ValueError):
     """A fault in the input or set-up. The message names the file and entry, and the fix where there is one."""
 
 
+def flag(field: str) -> str:
+    """How the command line spells a setting."""
+    return "--" + field.replace("_", "-")
+
+
 def require(module: str, extra: str) -> Any:
     """Import an optional dependency, or say which of odtk's extras installs it."""
     try:

@@ -1,7 +1,6 @@
 """What this machine has, and how to get the most from it."""
 
 import ctypes
-import os
 import platform
 from collections.abc import Callable
 from functools import cache
@@ -11,10 +10,6 @@ import torch
 
 def default_device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def cpu_has_bfloat16() -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from odtk.detections import Category
+from odtk.files import claimed
 from odtk.formats import read_labels
 from odtk.images import read_image, write_image
-from odtk.inference.journal import claiming
 from tests.blobs import Blobs, paint, scatter
 
 RED, GREEN, DOUBTFUL = (255, 0, 0), (0, 255, 0), (0, 255, 255)
@@ -157,7 +157,7 @@ def test_a_large_scene_resumes_at_the_tile_where_it_stopped(infer, use, monkeypa
 
 
 def test_two_jobs_cannot_share_an_output(infer, tmp_path):
-    with claiming([tmp_path / "detections.json"]):
+    with claimed(tmp_path / "detections.json"):
         code, _, err = infer("--output", "other.csv", "detections.json")
     assert code == 1 and "another job" in err and infer()[0] == 0
 
@@ -255,3 +255,27 @@ def test_results_replace_earlier_results_but_never_labels(infer, cli, tmp_path, 
     code, _, errors = infer("--output", name)
     assert (code, "--overwrite" in errors, (tmp_path / name).read_bytes()) == (1, True, content)
     assert infer("--output", name, "--overwrite")[0] == infer("--output", name)[0] == 0
+
+
+SCORED = {"image_id": 1, "category_id": 1, "bbox": [1, 1, 4, 4], "score": 0.5}
+CORRECTED = {"image_id": 1, "category_id": 1, "bbox": [9, 9, 4, 4]}
+LISTED = [{"id": 1, "file_name": "a.png"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "replaced"),
+    [
+        ({"images": LISTED, "annotations": [SCORED]}, True),  # NVIDIA's
+        ([SCORED], True),
+        ({"odtk": {}, "images": LISTED, "annotations": []}, True),
+        ({"odtk": {}, "images": LISTED, "annotations": [SCORED, CORRECTED]}, False),
+        ({"images": LISTED, "annotations": []}, False),
+        ({"images": LISTED, "categories": [{"id": 1, "name": "score"}], "annotations": [CORRECTED]}, False),
+        ({"shapes": [{"label": "a", "score": None}]}, False),
+        ([{"data": {}, "predictions": [{"score": 0.5}]}], False),
+        ({"features": [{"properties": {"score": 0.5}}, {"properties": {"score": None}}]}, False),
+    ],
+)
+def test_a_file_is_earlier_results_only_if_every_object_has_a_score(infer, tmp_path, content, replaced):
+    (tmp_path / "detections.json").write_text(json.dumps(content))
+    assert (infer()[0] == 0, results() != content) == (replaced, replaced)

@@ -4,6 +4,7 @@ from itertools import count
 
 import pytest
 
+from odtk.files import claimed
 from tests.videos import FRAMES, find_bright, write_video
 
 
@@ -75,3 +76,18 @@ def test_ctrl_c_prints_the_counts_so_far(cli, clip, use_detector):
 def test_bad_flags_get_one_message(cli, clip, flags, message):
     code, out, err = cli("track", "m.pth", clip, *flags)
     assert (code, out) == (1, "") and message in err
+
+
+def test_the_table_replaces_an_earlier_one_but_no_other_file(cli, clip):
+    assert (
+        cli("track", "m.pth", clip, "--output", "a.mp4")[0] == cli("track", "m.pth", clip, "--output", "a.mp4")[0] == 0
+    )
+    (table := clip.with_name("a.csv")).write_text("frame,my notes\n")
+    code, _, err = cli("track", "m.pth", clip, "--output", "a.mp4")
+    assert (code, "not a table of tracks" in err, table.read_text()) == (1, True, "frame,my notes\n")
+
+
+def test_two_jobs_cannot_share_an_output(cli, clip):
+    with claimed(clip.with_name("road-tracks.mp4")):
+        code, _, err = cli("track", "m.pth", clip)
+    assert code == 1 and "another job" in err

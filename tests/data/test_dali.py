@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from odtk.data.augment import Augmentation
-from odtk.data.dali import dali_batches, dali_images
+from odtk.data.dali import check_dali, dali_batches, dali_images
 from odtk.data.dataset import Dataset
 from odtk.data.loader import Share, load_batches
 from odtk.data.sampling import Sampler
@@ -89,10 +89,9 @@ def test_what_dali_would_read_differently_is_refused(tmp_path, name):
         list(dali_images([tmp_path / name], CPU))
 
 
-def test_a_model_of_other_bands_is_refused_at_once(dataset):
-    sampler = sampler_for(dataset, mean=(0,) * 4, std=(1,) * 4)
+def test_a_model_of_other_bands_is_refused_at_once():
     with pytest.raises(OdtkError, match=r"--with-dali .* 4 band"):
-        dali_batches(sampler, dataset, Share(2), 0, CPU)
+        check_dali(InputSpec((64, 64), mean=(0,) * 4, std=(1,) * 4))
 
 
 @pytest.mark.parametrize("name", ["a.png", "b.jpg"])

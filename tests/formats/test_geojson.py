@@ -26,7 +26,7 @@ def written(tmp_path, crs, transform, heading=True, boxes=BOXES, **options):
     image = write_geotiff(tmp_path / "scene.tif", BLANK, crs, transform, **options)
     found = Detections(boxes, np.full(len(boxes), 0.75), np.zeros(len(boxes), int), heading=heading)
     labels = LabelSet.from_detections([ImageInfo(1, image.name)], [Category(1, "ship")], [found])
-    (path := tmp_path / "found.geojson").write_bytes(geojson.encode(labels, [image]))
+    (path := tmp_path / "found.geojson").write_bytes(geojson.encode(labels, image))
     return path
 
 

@@ -58,3 +58,11 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
     torch.save({"odtk_version": 99}, tmp_path / "m.pth")
     with pytest.raises(OdtkError, match="upgrade odtk"):
         load_checkpoint(tmp_path / "m.pth")
+
+
+def test_one_changed_bit_in_the_weights_is_noticed(cars_model, tmp_path):
+    content = bytearray(cars_model.read_bytes())
+    content[content.index(load_checkpoint(cars_model).weights["laterals.0.1.weight"].numpy().tobytes())] ^= 1
+    (tmp_path / "m.pth").write_bytes(content)
+    with pytest.raises(OdtkError, match=r"m\.pth: .*damaged"):
+        load_checkpoint(tmp_path / "m.pth")

@@ -15,6 +15,7 @@ import pytest
 from odtk.draw import colour_of
 from odtk.errors import OdtkError
 from odtk.tracking import track_video, video
+from odtk.tracking.outputs import COLUMNS
 from tests.videos import FRAMES, RATE, find_bright, true_boxes, write_video
 
 
@@ -90,6 +91,7 @@ def test_a_killed_run_leaves_files_that_open(tmp_path):
     script = """
 import os, sys, itertools
 from odtk.tracking import track_video
+from odtk.tracking.outputs import COLUMNS
 from tests.videos import find_bright
 calls = itertools.count()
 detector = lambda rgb: os._exit(9) if next(calls) == 140 else find_bright(rgb)
@@ -151,12 +153,12 @@ def test_class_names_stay_text(clip, tmp_path, name, cell):
 @pytest.mark.parametrize("content", [None, b"", b"not a video" * 99])
 def test_an_unreadable_video_leaves_old_results_alone(tmp_path, content):
     source, table = tmp_path / "bad.mp4", tmp_path / "t.csv"
-    table.write_text("old")
+    table.write_text(old := ",".join(COLUMNS) + "\n0,0.000,1,car\n")
     if content is not None:
         source.write_bytes(content)
     with pytest.raises(OdtkError, match=r"bad\.mp4"):
         track_video(find_bright, source, table=table)
-    assert table.read_text() == "old"
+    assert table.read_text() == old
 
 
 def test_bad_outputs_are_refused(clip):

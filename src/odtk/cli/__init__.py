@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -21,6 +22,7 @@ COMMANDS = {  # listed without importing them
     "inspect": "Show what was understood of a label file, and its problems.",
     "track": "Track and count objects in a video.",
 }
+_NO_MEMORY = re.compile("out of memory|t allocate memory|Insufficient memory|Failed to allocate|bad_alloc")
 
 
 def _app() -> App:
@@ -60,6 +62,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(141)
     except (OdtkError, OSError) as error:
         note(f"odtk: error: {error}")
+        sys.exit(1)
+    except Exception as error:
+        # NumPy, torch on each device, OpenCV and ONNX Runtime share no class for this.
+        if not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
+            raise
+        note("odtk: error: out of memory; try a smaller --batch, --crop or --size, or smaller files")
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)

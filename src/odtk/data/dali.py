@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from odtk.cores import usable_cores
 from odtk.data.dataset import Dataset
 from odtk.data.loader import Batch, Share, label_batch
 from odtk.data.sampling import Plan, Sampler
 from odtk.errors import OdtkError, require
-from odtk.hardware import usable_cores
 from odtk.images import image_size, read_image
 from odtk.spec import InputSpec
 
@@ -74,7 +74,7 @@ def dali_images(paths: Iterable[Path], device: torch.device | str) -> Iterator[n
 
 
 def check_dali(spec: InputSpec) -> None:
-    """Refuse before training starts what DALI cannot do."""
+    """Refuse before any work what DALI cannot do."""
     require("nvidia.dali", "dali")
     if (spec.dtype, spec.bands) != ("uint8", 3):
         raise OdtkError(f"--with-dali takes 8-bit grey or colour images, not {spec.bands} band(s) of {spec.dtype}")
@@ -85,7 +85,6 @@ def dali_batches(
 ) -> Generator[Batch, None, None]:
     """As `load_batches`, with the pixels on `device`. The sampler's plans move the boxes, so they are the same."""
     spec = sampler.spec.input
-    check_dali(spec)
     uint8 = require("nvidia.dali", "dali").types.UINT8
     planned: deque[list[Plan]] = deque()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from odtk.console import note
 from odtk.deploy.settings import Settings
-from odtk.errors import OdtkError
+from odtk.errors import OdtkError, flag
 from odtk.inference.exported import ExportInfo, Precision, Target
 from odtk.inference.runtime import runtime_kind
 from odtk.spec import SCORE_THRESHOLD, ModelSpec
@@ -23,10 +23,6 @@ class Plan:
     to: str  # onnx, tensorrt, triton or deepstream
     form: str  # what the model becomes, named by its Triton backend: pytorch, onnxruntime or tensorrt
     name: str
-
-
-def _flag(field: str) -> str:
-    return "--" + field.replace("_", "-")
 
 
 def plan(model: Path, out: Path, settings: Settings) -> Plan:
@@ -57,7 +53,7 @@ def plan(model: Path, out: Path, settings: Settings) -> Plan:
         if not ((source, form) == ("onnx", "tensorrt") or (to == "triton" and form == _USUAL_BACKEND[source])):
             raise OdtkError(f"{model}: is already exported, and cannot become that; give the checkpoint")
         if given := [field for field in _GRAPH_OPTIONS if getattr(settings, field) not in (None, False)]:
-            raise OdtkError(f"{_flag(given[0])}: {model} is already exported; give the checkpoint")
+            raise OdtkError(f"{flag(given[0])}: {model} is already exported; give the checkpoint")
     if form == "pytorch" and (settings.fp16 or settings.int8):
         raise OdtkError(
             "Triton's PyTorch backend gets FP32 only; for another precision add --backend tensorrt or onnxruntime"
@@ -72,7 +68,7 @@ def plan(model: Path, out: Path, settings: Settings) -> Plan:
 
 def _check_options(settings: Settings) -> None:
     if len(given := [field for field in ("full_precision", "fp16", "int8") if getattr(settings, field)]) > 1:
-        raise OdtkError(f"{' and '.join(map(_flag, given))}: give only one")
+        raise OdtkError(f"{' and '.join(map(flag, given))}: give only one")
     if settings.int8 != bool(settings.calibration_images or settings.calibration_table):
         raise OdtkError("--int8 goes with --calibration-images or --calibration-table, and they with it")
     if settings.calibration_batches < 1:

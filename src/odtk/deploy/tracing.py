@@ -4,12 +4,14 @@ import io
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf
 from torch import Tensor, nn
 
 from odtk.deploy.builder import OPSET
@@ -70,7 +72,10 @@ def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = f"{folder}/body.onnx"
-        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        try:
+            onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        except InvalidProtobuf as error:  # all that it says of a failed write
+            raise OdtkError(f"{Path(folder).parent}: has no room for the model; free some, or set TMPDIR") from error
         return onnx.load(options.optimized_model_filepath)
 
 

@@ -1,7 +1,6 @@
 """A Triton model repository: NAME takes image files and asks NAME_network, which takes pixels, for their boxes."""
 
 import json
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -67,8 +66,7 @@ def _write_python(folder: Path, template: str) -> None:
     source = Path(__file__).parents[1]
     for file in source.rglob("*.py"):
         if (relative := file.relative_to(source)).parts[0] not in _NOT_SERVED:
-            (copy := folder / "odtk" / relative).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+            _write(folder / "odtk" / relative, file.read_bytes())
 
 
 def _instances(count: int) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from odtk.console import note
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
+from odtk.files import PathLike
 from odtk.formats.collector import Collector, Tag
 from odtk.formats.source import Source
 from odtk.formats.text import decode_json, is_set, read_bytes
@@ -104,12 +105,11 @@ def _features(labels: LabelSet, image: int, grid: Grid) -> Iterator[dict[str, An
         yield {"type": "Feature", "properties": properties, "geometry": _polygon(ring)}
 
 
-def encode(labels: LabelSet, paths: Sequence[Path] | None = None) -> bytes:
-    """RFC 7946, a feature a line. `paths` are the images, which are otherwise sought near the labels' own file."""
-    if paths is None:
-        if (folder := Source(labels.source).image_folder) is None:
-            raise OdtkError(f"{labels.source}: GeoJSON needs the georeferenced images beside this, or in images/")
-        paths = locate_images([each.file_name for each in labels.images], folder)
+def encode(labels: LabelSet, images: PathLike | None = None) -> bytes:
+    """RFC 7946, a feature a line. Unless their folder is given, the images are sought near the labels' own file."""
+    if (folder := images or Source(labels.source).image_folder) is None:
+        raise OdtkError(f"{labels.source}: GeoJSON needs the georeferenced images beside this, or in images/")
+    paths = locate_images([each.file_name for each in labels.images], folder)
     lines = [
         msgspec.json.encode(feature)
         for image, path in enumerate(paths)

@@ -12,6 +12,7 @@ import numpy as np
 from odtk.console import note
 from odtk.detections import ImageInfo, LabelSet
 from odtk.errors import OdtkError
+from odtk.files import writing
 from odtk.images.folders import walk, without_suffix
 
 _UNSAFE = dict.fromkeys([*range(32), *map(ord, '<>:"|?*\x85\u2028\u2029')], "_")
@@ -51,7 +52,7 @@ def write_folder(folder: Path, files: Mapping[str, str], below: str = "") -> Non
     """Write every file aside first, so that a full disk leaves the folder as it was. Labels lie in `below`."""
     scratch = folder / f".{uuid.uuid4().hex[:8]}.part"
     inner = {Path(name).parent for name in files} | {Path(below)}
-    try:
+    with writing(folder):
         for each in inner:
             if not (folder / each).resolve().is_relative_to(folder.resolve()):
                 raise OdtkError(f"{folder / each}: is a link that leads out of {folder}")
@@ -65,7 +66,5 @@ def write_folder(folder: Path, files: Mapping[str, str], below: str = "") -> Non
                 os.replace(f"{scratch}/{number}", f"{folder}/{name}")  # noqa: PTH105
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-    except OSError as error:
-        raise OdtkError(f"{folder}: cannot be written: {error.strerror or error}") from error
     if older := [name for name in walk(folder / below, (".txt",)) if below + name not in files]:
         note(f"{folder / below}: also holds {len(older):,} older text files, such as {older[0]}, left as they were")

@@ -28,7 +28,7 @@ def _unshield(text: str) -> str:
     return text[1:] if text.startswith("'") and shield(text[1:]) == text else text
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+def rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """The rows below the header, which also shows the separator."""
     text = io.StringIO(read_text(path), newline="")
     for start, line in enumerate(text, 1):
@@ -56,7 +56,7 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
 
 def read(source: Source, path: Path) -> LabelSet:
     found, place = Collector(source), f"{path}: line {{}}"
-    for number, row in _rows(path):
+    for number, row in rows(path):
         if "image" not in row:
             raise OdtkError(f"{path}: line {number}: image is missing")
         size = [pixel_count(row.get(key)) for key in ("image_width", "image_height")]
@@ -83,9 +83,9 @@ def encode(labels: LabelSet) -> bytes:
     flags = np.c_[labels.ignore, labels.crowd].astype(int).tolist()
     for index, info in enumerate(labels.images):
         image = shield(info.file_name), info.width or "", info.height or ""
-        rows = [
+        objects = [
             (*image, names[labels.labels[row]], scores[row], *shapes[row].tolist(), *flags[row])
             for row in labels.rows_of(index).tolist()
         ]
-        writer.writerows(rows or [image + ("",) * 17])
+        writer.writerows(objects or [image + ("",) * 17])
     return text.getvalue().encode("utf-8-sig")

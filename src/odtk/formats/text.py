@@ -41,6 +41,8 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 def read_start(path: Path) -> bytes:
     """Enough of a file to tell its kind, without a byte order mark or leading blanks."""
+    if path.exists() and not path.is_file():  # a pipe could be read only once, and a device may never end
+        raise OdtkError(f"{path}: is not a plain file; save the labels in one")
     try:
         with path.open("rb") as file:
             return file.read(65536).removeprefix(codecs.BOM_UTF8).lstrip()

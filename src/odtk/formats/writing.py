@@ -6,10 +6,10 @@ from pathlib import Path
 
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
-from odtk.files import PathLike, replacing
+from odtk.files import PathLike, check_replaceable, replacing
 from odtk.formats import coco_writer, cvat, dota, geojson, table, yolo
 from odtk.formats.checks import checked
-from odtk.images.folders import locate_images, walk
+from odtk.images.folders import walk
 
 _FILES: dict[str, Callable[[LabelSet], bytes]] = {
     "coco": coco_writer.encode,
@@ -42,6 +42,8 @@ def check_output(path: PathLike, to: str | None = None, *, overwrite: bool = Fal
         raise OdtkError(f"{path}: {'is a folder' if name else 'the suffix names no format'}; --to takes {choices}")
     if name not in _FILES and name not in _FOLDERS:
         raise OdtkError(f"{path}: unknown format {to!r}; choose from {choices}")
+    if name in _FILES:
+        check_replaceable(path)
     folder = path.parent if name in _FILES else yolo.settings_file(path).parent if name == "yolo" else path
     existing = next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
@@ -68,7 +70,4 @@ def write_labels(
         _FOLDERS[name](labels, Path(path))
         return
     with replacing(path) as scratch:
-        if name == "geojson" and images is not None:
-            scratch.write_bytes(geojson.encode(labels, locate_images([i.file_name for i in labels.images], images)))
-        else:
-            scratch.write_bytes(_FILES[name](labels))
+        scratch.write_bytes(geojson.encode(labels, images) if name == "geojson" else _FILES[name](labels))

@@ -91,7 +91,8 @@ def _stable_order(keys: np.ndarray, order: np.ndarray) -> np.ndarray:
     return order[np.sort(keys << 32 | np.arange(len(order))) & 0xFFFFFFFF]
 
 
-def _best_first(scores: np.ndarray) -> np.ndarray:
+def best_first(scores: np.ndarray) -> np.ndarray:
+    """The rows from the highest score down, ties as they stand."""
     order = np.argsort(-scores)
     ranked = scores[order]
     steps = ranked[1:] != ranked[:-1]
@@ -120,7 +121,7 @@ def nms(boxes: np.ndarray, scores: np.ndarray, threshold: float, labels: np.ndar
         groups = labels.astype(np.int64)
     else:
         groups = np.unique(labels, return_inverse=True)[1]
-    order = _best_first(scores)
+    order = best_first(scores)
     layout = _neighbourly(boxes, groups) if count > 8 * WORD else np.arange(count)
     tree = np.full((2 << (count // WORD).bit_length(), 6), np.inf)
     keep, dtype = np.zeros(count, bool), boxes.dtype

@@ -1,18 +1,18 @@
 """Decoding in threads, ahead of the network."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from odtk.cores import usable_cores
 
 T = TypeVar("T")
 
 
 def ahead(jobs: Iterable[tuple[Callable[[], T], int]], budget: int) -> Iterator[T]:
     """The results of (function, weight) jobs, in order. The weight under way exceeds `budget` by at most one job."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pool = ThreadPoolExecutor(min(max(cores // 2, 1), 8), "odtk-decode")
+    pool = ThreadPoolExecutor(min(max(usable_cores() // 2, 1), 8), "odtk-decode")
     started: deque[tuple[Future[T], int]] = deque()
     load = 0
     try:

@@ -24,6 +24,7 @@ from odtk.spec import SCORE_THRESHOLD
 
 # For a runtime that takes any size: the side of a tile, and of the largest square that is one pass.
 _TILE, _RETINANET_TILE = 2048, 1280
+LARGEST_RESIZE = 32_768
 _SMALLEST_PIECE = 32
 _MOST_AHEAD = 1 << 25  # an image with more pixels is not decoded before its turn
 _LEAST_WEIGHT = 1 << 16
@@ -58,6 +59,8 @@ class Detector:
         for flag, value in (("--resize", resize), ("--max-size", max_size), ("--batch", batch)):
             if value is not None and value < 1:
                 raise OdtkError(f"{flag} {value}: must be at least 1")
+        if resize and resize > LARGEST_RESIZE:
+            raise OdtkError(f"--resize {resize} is past the limit of {LARGEST_RESIZE:,}")
         given = runtime.spec.input
         scaling = structs.replace(given, resize=resize or given.resize, max_size=max_size or given.max_size)
         self.spec = structs.replace(runtime.spec, input=scaling)

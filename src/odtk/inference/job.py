@@ -1,11 +1,7 @@
 """`odtk infer`: a folder of images to result files, over every device, in a way that can be stopped and resumed."""
 
-import csv
 import gc
-import io
-import mmap
 import os
-import re
 import sys
 import zlib
 from collections.abc import Sequence
@@ -20,8 +16,9 @@ import numpy as np
 from odtk.console import note
 from odtk.detections import ImageInfo, LabelSet
 from odtk.errors import OdtkError, require
-from odtk.files import replacing
+from odtk.files import claimed
 from odtk.formats import check_output, geojson, read_labels, write_labels
+from odtk.formats.earlier import holds_only_results
 from odtk.formats.results import joined
 from odtk.images import image_size
 from odtk.inference import journal, worklist
@@ -63,20 +60,16 @@ def infer(model: str, settings: Settings) -> Outcome | None:
         work = worklist.from_labels(truth, settings.images)
     if "geojson" in formats:
         _check_georeferenced(work.paths)
-    with journal.claiming(settings.output) if leads else nullcontext():
+    with claimed(*settings.output) if leads else nullcontext():
         shares = _everywhere(model, settings, work)
         if not leads:
             return None
         failures = [message for share in shares for message in share.failures]
-        results, paths = _results(work, shares)
-        if not paths:
+        results = _results(work, shares)
+        if not results.images:
             raise OdtkError(failures[0] if len(failures) == 1 else f"{settings.images}: no image could be used")
         for output, name in zip(settings.output, formats, strict=True):
-            if name == "geojson":
-                with replacing(output) as scratch:
-                    scratch.write_bytes(geojson.encode(results, paths))
-            else:
-                write_labels(results, output, name, overwrite=True)
+            write_labels(results, output, name, overwrite=True, images=settings.images)
         if not failures:  # otherwise the same command tries only those images again
             journal.discard(journal.folder_for(settings.output[0]))
     return Outcome(results, shares[0].threshold, failures, _report(results, work.truth, settings))
@@ -96,20 +89,9 @@ def _formats(model: str, settings: Settings) -> list[str]:
             raise OdtkError(f"{flag} {folder}: is a file, not a folder")
     names = [check_output(output, settings.to, overwrite=True) for output in settings.output]
     for output, name in zip(settings.output, names, strict=True):
-        if not settings.overwrite and (name in ("dota", "yolo", "cvat") or not _holds_results(output)):
+        if not settings.overwrite and name != "dota-task1" and not holds_only_results(output, name):
             check_output(output, name)  # what is there may be somebody's labels
     return names
-
-
-def _holds_results(path: Path) -> bool:
-    """Whether a JSON or CSV file has scores, or else an empty list of objects."""
-    if not path.is_file() or not path.stat().st_size:
-        return True
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if not content[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
-            rows = csv.DictReader(io.TextIOWrapper(file, "utf-8-sig", "replace", newline=""))
-            return "score" in (rows.fieldnames or ()) and all(row["score"] or not row.get("class") for row in rows)
-        return content.find(b'"score"') >= 0 or bool(re.search(rb'"(annotations|features)":\s*\[\s*\]', content))
 
 
 def _check_georeferenced(paths: Sequence[Path]) -> None:
@@ -156,14 +138,13 @@ def _in_world(run: partial[Share], placed: bool, device: str | None, world: "Wor
     return world.gather(run(own, world.rank, world.size))
 
 
-def _results(work: worklist.Worklist, shares: Sequence[Share]) -> tuple[LabelSet, list[Path]]:
+def _results(work: worklist.Worklist, shares: Sequence[Share]) -> LabelSet:
     done = {index: each for share in shares for index, each in share.done.items()}
     order, spec = sorted(done), shares[0].spec
     images = [ImageInfo(work.images[each].id, work.images[each].file_name, *done[each].size) for each in order]
     categories, classes = worklist.result_categories(spec.categories, work.truth)
     results = LabelSet.from_detections(images, categories, [done[each].found for each in order])
-    results = replace(results, labels=np.array(classes)[results.labels], rotated=spec.rotated, heading=spec.heading)
-    return results, [work.paths[each] for each in order]
+    return replace(results, labels=np.array(classes)[results.labels], rotated=spec.rotated, heading=spec.heading)
 
 
 def _report(results: LabelSet, truth: LabelSet | None, settings: Settings) -> "Report | None":

@@ -1,16 +1,14 @@
 """Results written as they are found, so that a stopped job can carry on."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from odtk.detections import Detections
-from odtk.errors import OdtkError
-from odtk.files import PathLike, claimed
+from odtk.files import PathLike, writing
 from odtk.inference.tiles import Window
 
 
@@ -61,12 +59,10 @@ class Journal:
 
     def add(self, image: PathLike, found: Detections, tile: Window | None = None) -> None:
         line = _Line(*self._key(image), found.boxes.tolist(), found.scores.tolist(), found.labels.tolist(), tile)
-        try:
+        with writing(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("ab") as file:
                 file.write(b"\n" + msgspec.json.encode(line))  # a newline first ends a line that was cut off
-        except OSError as error:
-            raise OdtkError(f"{self.path}: cannot be written: {error.strerror}") from error
 
 
 def discard(folder: Path) -> None:
@@ -74,12 +70,3 @@ def discard(folder: Path) -> None:
         path.unlink(missing_ok=True)
     with suppress(OSError):
         folder.rmdir()
-
-
-@contextmanager
-def claiming(outputs: Sequence[Path]) -> Iterator[None]:
-    """Keep other jobs from these outputs."""
-    with ExitStack() as stack:
-        for output in dict.fromkeys(each.resolve() for each in outputs):
-            stack.enter_context(claimed(output))
-        yield

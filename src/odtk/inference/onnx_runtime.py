@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from odtk.cores import usable_cores
 from odtk.errors import OdtkError, require
 from odtk.files import PathLike
 from odtk.inference.exported import INPUT, METADATA_KEY, OUTPUTS, ExportedRuntime, decode_info
@@ -28,8 +29,8 @@ def open_session(model: PathLike | bytes, device: str | None = None, spin: bool 
     options = ort.SessionOptions()
     options.log_severity_level = 4  # errors come as exceptions
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
-    if hasattr(os, "sched_getaffinity") and len(cores := os.sched_getaffinity(0)) != os.cpu_count():
-        options.intra_op_num_threads = len(cores)  # it would count, and pin itself to, cores that are not ours
+    if usable_cores() != os.cpu_count():
+        options.intra_op_num_threads = usable_cores()  # it would count, and pin itself to, cores that are not ours
     try:
         session = ort.InferenceSession(model if isinstance(model, bytes) else os.fspath(model), options, providers)
     except Exception as error:  # ONNX Runtime's errors share no other base class

@@ -72,11 +72,10 @@ def _load(model: str, settings: Settings, device: str | None, processes: int) ->
 
 def _through_dali(paths: Sequence[Path], spec: ModelSpec, device: str | None) -> Iterator[Image]:
     """Each image's pixels. A damaged file stops DALI, so the detector gets the path to report, and DALI starts anew."""
-    from odtk.data.dali import dali_images
+    from odtk.data.dali import check_dali, dali_images
     from odtk.world import parse_device
 
-    if (spec.input.dtype, spec.input.bands) != ("uint8", 3):
-        raise OdtkError(f"--with-dali: gives 8-bit RGB, but the model takes {spec.input.bands} of {spec.input.dtype}")
+    check_dali(spec.input)
     if others := [each for each in paths if each.suffix.lower() not in _DALI_SUFFIXES]:
         raise OdtkError(f"--with-dali: reads JPEG, PNG, BMP and WebP only, not {others[0]}")
     done = 0

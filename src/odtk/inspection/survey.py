@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from odtk.console import progress_bar
+from odtk.cores import usable_cores
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.images import find_images, image_size, read_image
@@ -27,7 +28,7 @@ class Seen(NamedTuple):
 def survey(labels: LabelSet, folder: Path) -> list[Seen]:
     """One entry for each of the label set's images."""
     found = find_images([each.file_name for each in labels.images], folder)
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, progress_bar() as bar:
+    with ThreadPoolExecutor(min(8, usable_cores())) as pool, progress_bar() as bar:
         return list(bar.track(pool.map(_look, found), len(found), description="reading images"))
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from odtk.detections import LabelSet
+from odtk.geometry.cpu_nms import best_first
 from odtk.geometry.jit import inline, kernel
 from odtk.metrics.align import aligned, with_shared_regions
 from odtk.metrics.pairs import nearby_pairs
@@ -84,10 +85,7 @@ def _ranking(found: LabelSet, scores: np.ndarray) -> tuple[np.ndarray, ...]:
     ids = [(isinstance(image.id, str), image.id) for image in found.images]
     place = np.argsort(np.array(sorted(range(len(ids)), key=ids.__getitem__), np.int64))
     rows = np.argsort(place[found.image_index], kind="stable")
-    scores = -scores[rows]
-    order = np.argsort(scores)
-    ties = np.cumsum(np.diff(scores[order], prepend=0) != 0)  # two quick sorts beat one stable sort threefold
-    ranking = rows[np.sort(ties << 32 | order) & 0xFFFFFFFF]
+    ranking = rows[best_first(scores[rows])]
     return ranking, *(
         ranking[np.argsort(keys.astype(np.min_scalar_type(count))[ranking], kind="stable")]  # by radix, if small
         for keys, count in ((found.labels, len(found.categories)), (found.image_index, len(ids)))

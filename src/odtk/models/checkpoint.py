@@ -1,6 +1,7 @@
 """The checkpoint file: a `torch.save` dictionary of tensors and plain values, read without running pickled code."""
 
 import io
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,14 +60,23 @@ def _from_nvidia(fields: dict[str, Any], path: PathLike) -> Checkpoint:
         raise OdtkError(f"{path}: not a usable checkpoint of NVIDIA's ODTK: {error}") from error
 
 
+def _check_sums(path: PathLike) -> None:
+    """torch writes checksums but never reads them, and would take damaged weights for good ones."""
+    if zipfile.is_zipfile(path):  # NVIDIA's older files are not
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(damaged)
+
+
 def load_checkpoint(path: PathLike) -> Checkpoint:
     """Read one of our checkpoints or one of NVIDIA's."""
     if not Path(path).is_file():
         raise OdtkError(f"{path}: no such model file")
     try:
+        _check_sums(path)
         fields = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file fails in the zip reader or the unpickler, in many ways
-        raise OdtkError(f"{path}: not a checkpoint, cut off, or holding more than tensors and plain values") from error
+        raise OdtkError(f"{path}: not a checkpoint, cut off, damaged, or more than tensors and values") from error
     if isinstance(fields, dict) and {"backbone", "state_dict"} <= fields.keys():
         return _from_nvidia(fields, path)
     if not isinstance(fields, dict) or not isinstance(fields.get("odtk_version"), int):

@@ -2,14 +2,15 @@
 
 import csv
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from odtk.draw import add_caption, add_outlines, draw_boxes
-from odtk.errors import OdtkError
+from odtk.files import writing
 from odtk.formats.table import shield
 from odtk.tracking.counting import Tally
 from odtk.tracking.tracker import Tracks
@@ -17,6 +18,13 @@ from odtk.tracking.video import Frame, VideoWriter
 
 COLUMNS = ("frame", "time", "id", "class", "score", "cx", "cy", "w", "h", "theta", "detected")
 _WHITE = (255, 255, 255)
+
+
+def holds_tracks(table: Path) -> bool:
+    """Whether a file is empty, or starts as the table of an earlier run does."""
+    header = ",".join(COLUMNS).encode()
+    with table.open("rb") as file:
+        return file.read(len(header) + 1) in (header + b"\r", header + b"\n", b"")
 
 
 def _rows(tracks: Tracks, time: float) -> Iterator[tuple]:
@@ -43,12 +51,9 @@ def annotated(rgb: np.ndarray, tracks: Tracks, tally: Tally) -> np.ndarray:
     return picture
 
 
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OdtkError(f"{path}: cannot be written: {error.strerror or error}") from error
+def _close(output: IO[str] | VideoWriter, path: Path) -> None:
+    with writing(path):
+        output.close()
 
 
 class Outputs(ExitStack):
@@ -60,13 +65,15 @@ class Outputs(ExitStack):
 
     def _open(self, height: int, width: int) -> None:
         if self._video:
-            with _writing(self._video):
+            with writing(self._video):
                 self._video.parent.mkdir(parents=True, exist_ok=True)
-                self._writer = self.enter_context(closing(VideoWriter(self._video, self._rate, height, width)))
+                self._writer = VideoWriter(self._video, self._rate, height, width)
+                self.callback(_close, self._writer, self._video)
         if self._table:
-            with _writing(self._table):
+            with writing(self._table):
                 self._table.parent.mkdir(parents=True, exist_ok=True)
-                self._file = self.enter_context(self._table.open("w", newline="", encoding="utf-8"))
+                self._file = self._table.open("w", newline="", encoding="utf-8")
+                self.callback(_close, self._file, self._table)
                 csv.writer(self._file).writerow(COLUMNS)
 
     def write(self, frame: Frame, tracks: Tracks) -> None:
@@ -74,9 +81,9 @@ class Outputs(ExitStack):
             self._open(*frame.rgb.shape[:2])
         self._tally.update(tracks)
         if self._table:
-            with _writing(self._table):
+            with writing(self._table):
                 csv.writer(self._file).writerows(_rows(tracks, frame.time))
                 self._file.flush()
         if self._video:
-            with _writing(self._video):
+            with writing(self._video):
                 self._writer.write(Frame(frame.time, annotated(frame.rgb, tracks, self._tally)))

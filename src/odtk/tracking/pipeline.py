@@ -14,9 +14,9 @@ import numpy as np
 from odtk.console import progress_bar
 from odtk.detections import Detections
 from odtk.errors import OdtkError
-from odtk.files import PathLike
+from odtk.files import PathLike, check_replaceable, claimed
 from odtk.tracking.counting import Points, Tally
-from odtk.tracking.outputs import Outputs
+from odtk.tracking.outputs import Outputs, holds_tracks
 from odtk.tracking.tracker import Tracker, Tracks
 from odtk.tracking.video import CONTAINERS, Frame, VideoReader
 
@@ -84,8 +84,9 @@ def _check_outputs(source: PathLike, table: Path | None, video: Path | None) -> 
     for path in filter(None, (table, video)):
         if path.exists() and Path(source).exists() and path.samefile(source):
             raise OdtkError(f"{path}: is the video being read; give the output another name")
-        if path.is_dir():
-            raise OdtkError(f"{path}: is a folder")
+        check_replaceable(path)
+    if table and table.exists() and not holds_tracks(table):
+        raise OdtkError(f"{table}: exists and is not a table of tracks; give the output another name")
 
 
 def track_video(
@@ -116,6 +117,7 @@ def track_video(
     pending: deque[Future[None]] = deque()
     count = 0
     with (
+        claimed(*filter(None, (table, video))),
         Outputs(table, video, reader.rate, tally) as outputs,
         ThreadPoolExecutor(1) as writer,
         closing(_read_ahead(reader, stop or Event())) as frames,

@@ -1,17 +1,21 @@
 """Which model to train: a new one that suits the data, one to fine-tune, or the one being resumed."""
 
+from dataclasses import dataclass
+from pathlib import Path
+
 from msgspec.structs import replace
 from torch import Tensor, nn
 
 from odtk.data.dataset import Dataset
 from odtk.data.survey import choose_scale, with_pixel_range, with_sizes
 from odtk.detections import Category
-from odtk.errors import OdtkError
+from odtk.errors import OdtkError, flag
 from odtk.models.backbones import IMAGENET, RANDOM
-from odtk.models.checkpoint import Checkpoint
+from odtk.models.checkpoint import Checkpoint, load_checkpoint
+from odtk.models.network import build_body
 from odtk.models.pyramid import PRESETS
 from odtk.spec import AnchorSpec, Arch, InputSpec, ModelSpec
-from odtk.training.settings import Settings, flag
+from odtk.training.settings import Settings
 
 _ANCHOR_FIELDS = {
     "anchor_ious": "ious",
@@ -60,7 +64,7 @@ def _input(settings: Settings, dataset: Dataset, arch: Arch) -> InputSpec:
     return replace(spec, size=(1280, 1280)) if arch == "retinanet" else spec
 
 
-def choose_spec(settings: Settings, dataset: Dataset, base: ModelSpec | None) -> ModelSpec:
+def _choose_spec(settings: Settings, dataset: Dataset, base: ModelSpec | None) -> ModelSpec:
     """A model for this data. `base` is the one it starts from, whose layers it must share."""
     arch, backbones = _choose_arch(settings, base)
     if base and (arch, backbones) != (base.arch, base.backbones):
@@ -83,9 +87,9 @@ def choose_spec(settings: Settings, dataset: Dataset, base: ModelSpec | None) ->
     return ModelSpec(arch, backbones, categories, input_spec, rotated, settings.absolute_angle, anchors)
 
 
-def resumed_spec(settings: Settings, dataset: Dataset, checkpoint: Checkpoint) -> ModelSpec:
+def _resumed_spec(settings: Settings, dataset: Dataset, checkpoint: Checkpoint) -> ModelSpec:
     """The checkpoint's own model, provided that the labels and flags agree with it."""
-    stored, asked = checkpoint.spec, choose_spec(settings, dataset, checkpoint.spec)
+    stored, asked = checkpoint.spec, _choose_spec(settings, dataset, checkpoint.spec)
     if checkpoint.training is None:  # NVIDIA's, which knows only how many classes it has
         classes = max(len(stored.categories), len(asked.categories))
         asked = replace(asked, categories=_categories(classes, dataset))
@@ -114,7 +118,7 @@ def _anchor_layout(spec: ModelSpec) -> object:
     return spec.rotated, spec.anchors and replace(spec.anchors, ious=(0, 0))
 
 
-def transfer(body: nn.Module, spec: ModelSpec, source: Checkpoint) -> None:
+def _transfer(body: nn.Module, spec: ModelSpec, source: Checkpoint) -> None:
     """Copy into `body` each of the source's weights that means the same there."""
     own = body.state_dict()
     fitting: dict[str, Tensor] = {k: v for k, v in source.weights.items() if k in own and v.shape == own[k].shape}
@@ -133,3 +137,32 @@ def transfer(body: nn.Module, spec: ModelSpec, source: Checkpoint) -> None:
                     rows[row] = theirs[old.index(label)]
             fitting[name] = rows
     body.load_state_dict(fitting, strict=False)
+
+
+@dataclass(frozen=True)
+class Start:
+    spec: ModelSpec
+    resumed: Checkpoint | None = None
+    fine_tuned: Checkpoint | None = None
+
+    def body(self, backbone_weights: str) -> nn.Module:
+        """The layers, with the weights that training starts from."""
+        body = build_body(self.spec, RANDOM if self.resumed or self.fine_tuned else backbone_weights)
+        if self.resumed:
+            body.load_state_dict(self.resumed.weights)
+        elif self.fine_tuned:
+            _transfer(body, self.spec, self.fine_tuned)
+        return body
+
+
+def starting_point(settings: Settings, dataset: Dataset, resume: Path | None) -> Start:
+    """The checkpoint to resume if there is one, or else the one to fine-tune, or else a new model."""
+    if not (file := resume or settings.fine_tune):
+        return Start(_choose_spec(settings, dataset, None))
+    checkpoint = load_checkpoint(file)
+    try:
+        if resume:
+            return Start(_resumed_spec(settings, dataset, checkpoint), resumed=checkpoint)
+        return Start(_choose_spec(settings, dataset, checkpoint.spec), fine_tuned=checkpoint)
+    except OdtkError as error:
+        raise OdtkError(f"{file}: {error}") from None

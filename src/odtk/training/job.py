@@ -2,8 +2,8 @@
 
 import hashlib
 import shutil
-from collections.abc import Generator
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -12,20 +12,19 @@ import msgspec
 import torch
 
 from odtk.console import note
+from odtk.cores import usable_cores
 from odtk.data.dali import check_dali, dali_batches
 from odtk.data.dataset import Dataset
 from odtk.data.loader import Batch, Share, load_batches
 from odtk.data.sampling import Sampler
 from odtk.data.store import ImageStore
 from odtk.errors import OdtkError
-from odtk.files import claimed
-from odtk.hardware import usable_cores
-from odtk.models.backbones import RANDOM
-from odtk.models.checkpoint import Checkpoint, load_checkpoint
+from odtk.files import check_replaceable, claimed
+from odtk.models.checkpoint import Checkpoint
 from odtk.models.folding import list_steps
-from odtk.models.network import Network, build_body
+from odtk.models.network import Network
 from odtk.spec import ModelSpec
-from odtk.training.architecture import choose_spec, resumed_spec, transfer
+from odtk.training.architecture import starting_point
 from odtk.training.history import History
 from odtk.training.learner import Learner
 from odtk.training.loop import Loop
@@ -96,29 +95,29 @@ def _batches(
                 yield next(batches)
 
 
+@contextmanager
+def _reserved(path: Path, spill: Path) -> Iterator[None]:
+    """Hold the checkpoint's name, and leave no decoded images behind, this job's or a killed one's."""
+    with claimed(path, wait=LOCK_SECONDS):
+        shutil.rmtree(spill, ignore_errors=True)
+        try:
+            yield
+        finally:
+            shutil.rmtree(spill, ignore_errors=True)
+
+
 def _train(path: Path, settings: Settings, started: float, world: World) -> Outcome:
+    check_replaceable(path)
     spill = path.with_name(f".{path.name}.images")
     with ExitStack() as stack:
         if world.leads:
-            if path.is_dir():
-                raise OdtkError(f"{path}: is a folder; name the checkpoint file to write, such as model.pth")
-            stack.enter_context(claimed(path, LOCK_SECONDS))
-            shutil.rmtree(spill, ignore_errors=True)
-            stack.callback(shutil.rmtree, spill, ignore_errors=True)
+            stack.enter_context(_reserved(path, spill))
         dataset = read_training(settings)
-        exists = path.exists() and not settings.override
-        if len(set(world.gather(exists))) > 1:
+        resumes = path.exists() and not settings.override
+        if len(set(world.gather(resumes))) > 1:
             raise OdtkError(f"{path}: only some machines have this file; put it on a folder that all of them share")
-        resumed = load_checkpoint(path) if exists else None
-        source = resumed or (load_checkpoint(settings.fine_tune) if settings.fine_tune else None)
-        try:
-            spec = (
-                resumed_spec(settings, dataset, resumed)
-                if resumed
-                else choose_spec(settings, dataset, source.spec if source else None)
-            )
-        except OdtkError as error:
-            raise OdtkError(f"{path if resumed else settings.fine_tune}: {error}") if source else error from None
+        start = starting_point(settings, dataset, path if resumes else None)
+        spec, resumed = start.spec, start.resumed
         training, held = split(dataset, spec, settings)
         recipe = choose_recipe(settings, spec, training, world.device, world.size)
         history = _history(resumed, recipe, held)
@@ -129,11 +128,7 @@ def _train(path: Path, settings: Settings, started: float, world: World) -> Outc
         history.progress = min(history.progress, 0.999)
 
         torch.manual_seed(settings.seed)
-        body = build_body(spec, RANDOM if source else settings.backbone_weights)
-        if resumed:
-            body.load_state_dict(resumed.weights)
-        elif source:
-            transfer(body, spec, source)
+        body = start.body(settings.backbone_weights)
         steps = list_steps(body)
         stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=not settings.full_precision))
         learner = Learner(Network(spec, body), recipe, world, settings.full_precision)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import torch
 
+from odtk.cores import usable_cores
 from odtk.data.augment import PRESETS, Augmentation
 from odtk.data.dataset import Dataset
 from odtk.data.survey import choose_crop, favours_upright, image_scales
 from odtk.errors import OdtkError
-from odtk.hardware import usable_cores
 from odtk.spec import ModelSpec
 from odtk.training.settings import Settings
 
@@ -18,6 +18,7 @@ NVIDIA_AUGMENTATION = Augmentation(brightness=0.002, contrast=0.002, saturation=
 
 
 GROWTH, GROW_AT = 5 / 3, 0.6  # on a CPU, crops grow by this factor at this point of training
+MOST_PIXELS = 1 << 28  # in one device's step: several times what the largest GPU holds
 
 
 class Stage(NamedTuple):
@@ -115,11 +116,15 @@ def choose_recipe(
     if not (iters or minutes):
         iters, minutes = (90_000, None) if nvidia else (None, default_minutes(dataset, spec, device, processes))
 
+    stages = _stages(settings, spec, dataset, device.type == "cuda", processes)
+    _, crop, batch = stages[-1]
+    if batch / processes * (crop or spec.input.resize or min(spec.input.size)) ** 2 > MOST_PIXELS:
+        raise OdtkError(f"--batch {batch} of this size is past the limit of {MOST_PIXELS:,} pixels a device and step")
     decay = settings.regularization_l2
     return Recipe(
         iters=iters and max(1, round(iters * settings.schedule)),
         seconds=minutes and minutes * 60 * settings.schedule,
-        stages=_stages(settings, spec, dataset, device.type == "cuda", processes),
+        stages=stages,
         augmentation=_augmentation(settings, spec, dataset),
         sgd=nvidia,
         lr=settings.lr or (0.01 if nvidia else 0.002),

@@ -5,17 +5,14 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
 
-from odtk.errors import OdtkError
+from odtk.errors import OdtkError, flag
 
 _POSITIVE = (
     *("minutes", "iters", "batch", "lr", "val_iters", "scale", "crop", "resize", "max_size", "jitter", "classes"),
     *("schedule", "gamma", "anchor_ratios", "anchor_scales"),
 )
+_MOST = {"scale": 64, "crop": 8192, "classes": 100_000, "resize": 32_768, "jitter": 32_768}
 _ANY_SIGN = ("augment_free_rotate", "anchor_angles")
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +127,8 @@ class Settings:
                     raise OdtkError(f"{flag(field.name)} cannot be {number}")
                 if number == 0 and field.name in _POSITIVE:
                     raise OdtkError(f"{flag(field.name)} must be above 0")
+                if number > _MOST.get(field.name, math.inf):
+                    raise OdtkError(f"{flag(field.name)} {number} is past the limit of {_MOST[field.name]:,}")
         for name in ("jitter", "augment_free_rotate", "anchor_ious"):
             if (pair := getattr(self, name)) and pair[0] > pair[1]:
                 raise OdtkError(f"{flag(name)} takes the lower value first, not {pair[0]} {pair[1]}")

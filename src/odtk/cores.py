@@ -1,0 +1,7 @@
+"""How many processor cores there are to use. Apart from `hardware`, since code without torch asks too."""
+
+import os
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
