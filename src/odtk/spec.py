@@ -69,6 +69,7 @@ class ModelSpec(msgspec.Struct, frozen=True):
     anchors: AnchorSpec | None = None
     nms_iou: float = 0.5
     confident: float = USUAL_THRESHOLD  # near the score with the best F1 in validation: for pictures and counts
+    voting: bool = False  # each box is averaged with those of neighbouring cells, before NMS
 
     @property
     def names(self) -> tuple[str, ...]:

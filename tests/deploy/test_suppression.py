@@ -18,7 +18,7 @@ def run(boxes, scores, iou=0.5, capacity=1000):
     logits = np.log(scores / (1 - scores)).astype(np.float32)
     table, overflow = suppress(
         Value(graph, "logits"),
-        Value(graph, "boxes").rows,
+        lambda places, _: Value(graph, "boxes").rows(places),
         scores.shape[1:],
         score_threshold=0.05,
         iou_threshold=iou,

@@ -7,7 +7,7 @@ import torch
 import odtk
 from odtk.detections import Category
 from odtk.models.assignment import STRIDES, assign
-from odtk.models.cells import BASE_SIDE, CellCoder, _gaussian_distance
+from odtk.models.cells import BASE_SIDE, CellCoder
 from odtk.models.coder import IGNORE, Targets
 from odtk.spec import InputSpec, ModelSpec
 
@@ -58,16 +58,20 @@ def test_a_wrong_front_leaves_the_box_as_it_is():
     assert odtk.geometry.paired_iou(*boxes).min() > 0.999
 
 
-def test_the_gaussian_distance_follows_the_textbook_formula():
-    def covariance(box):
-        turn = np.array([[np.cos(box[4]), -np.sin(box[4])], [np.sin(box[4]), np.cos(box[4])]])
-        return turn @ np.diag(box[2:4] ** 2 / 12) @ turn.T
-
-    for a, b in np.random.default_rng(0).uniform((0, 0, 4, 4, -3), (9, 9, 40, 40, 3), (50, 2, 5)):
-        mean, offset = (covariance(a) + covariance(b)) / 2, a[:2] - b[:2]
-        sizes = np.linalg.det(mean) / np.sqrt(np.linalg.det(covariance(a) @ covariance(b)))
-        wanted = np.sqrt(1 - np.exp(-offset @ np.linalg.inv(mean) @ offset / 8 - np.log(sizes) / 2))
-        assert _gaussian_distance(torch.tensor(a), torch.tensor(b)).item() == pytest.approx(wanted, abs=2e-3)
+@pytest.mark.parametrize(("heading", "sides"), [(False, (60, 5)), (False, (5, 60)), (True, (5, 60)), (False, (3, 2))])
+def test_the_loss_leads_from_a_blank_start_to_the_box(heading, sides):
+    cells, truth = coder(heading), targets([61, 66, *sides, 2.2, 0, 0])
+    maps = [torch.zeros(1, 1 + cells.values, 128 // s, 128 // s, requires_grad=True) for s in STRIDES]
+    optimiser = torch.optim.Adam(maps)
+    for rate in np.geomspace(0.2, 0.003, 120):
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.zero_grad()
+        loss = cells.loss(outputs := cells.flatten(maps), truth)
+        (loss.classes.sum() + loss.boxes).backward()
+        optimiser.step()
+    best = outputs.logits.argmax()
+    box = cells.decode(outputs.values[0, best], outputs.priors[best]).detach()
+    assert odtk.box_iou(box[None], truth.boxes) > 0.9
 
 
 def test_every_object_gets_cells_of_its_own_however_small_or_close():

@@ -79,7 +79,11 @@ def test_a_retinanet_gets_nvidias_defaults(prepare):
     run = prepare("--anchor-ious 0.4 0.5")
     recipe, spec = run.recipe, run.spec
     assert (spec.arch, spec.backbones, spec.anchors) == ("retinanet", ("ResNet50FPN",), AnchorSpec())
-    assert (spec.input.resize, spec.input.max_size, recipe.augmentation.short_sides) == (800, 1333, (640, 1024))
+    assert (spec.input.resize, spec.input.max_size, recipe.stage(0).augmentation.short_sides) == (
+        800,
+        1333,
+        (640, 1024),
+    )
     assert (recipe.iters, recipe.val_iters, recipe.stage(0).batch) == (90_000, 8000, 2 * run.learner.world.size)
     rates = [recipe.rate(step, step / 90_000) for step in (0, 500, 1000, 59_999, 60_000, 80_000)]
     assert rates == pytest.approx([0.001, 0.0055, 0.01, 0.01, 0.001, 0.0001])

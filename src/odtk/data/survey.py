@@ -9,7 +9,7 @@ from odtk.data.dataset import Dataset
 from odtk.spec import InputSpec
 
 # In network pixels. The network sees an object well from SMALL across, and gains little past AMPLE or LONG.
-SMALL, AMPLE, LONG = 10.0, 16.0, 160.0
+SMALL, AMPLE, LONG = 10.0, 16.0, 120.0
 LARGEST_INPUT = 1024
 
 

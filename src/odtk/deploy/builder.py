@@ -93,9 +93,9 @@ class Graph:
         return self.ops(kind, 1, *inputs, **attributes)[0]
 
     def include(self, part: onnx.GraphProto, *inputs: Value) -> list[Value]:
-        """Add a whole graph, fed with these inputs, and return its outputs."""
+        """Add a whole graph, which calls these inputs input0, input1 and so on. Returns its outputs."""
         prefix = self._new("part").name
-        given = {formal.name: actual.name for formal, actual in zip(part.input, inputs, strict=True)} | {"": ""}
+        given = {f"input{index}": actual.name for index, actual in enumerate(inputs)} | {"": ""}
 
         def renamed(name: str) -> str:
             return given.get(name, f"{prefix}/{name}")

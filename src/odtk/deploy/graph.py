@@ -30,16 +30,14 @@ def assemble(parts: Parts, info: ExportInfo, ranges: Mapping[str, Range]) -> onn
     if info.takes_smaller:
         maps = [_filled_out(each, shape) for each, shape in zip(maps, parts.maps, strict=True)]
     logits, values = graph.include(parts.flatten, *maps)
-    priors = graph.value(parts.priors)
 
-    def decode(places: Value) -> Value:
-        chosen = values.rows(places).reshape(-1, parts.values), graph.op("Gather", priors, places.reshape(-1))
-        return graph.include(parts.decode, *chosen)[0]
+    def decode(places: Value, labels: Value) -> Value:
+        return graph.include(parts.boxes, logits, values, places, labels)[0]
 
     table, overflow = suppress(
         logits,
         decode,
-        (len(parts.priors), len(spec.categories)),
+        (parts.places, len(spec.categories)),
         score_threshold=info.score_threshold,
         iou_threshold=spec.nms_iou,
         capacity=info.capacity,

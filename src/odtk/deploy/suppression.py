@@ -41,7 +41,7 @@ def columns(table: Value) -> Row:
 
 def suppress(
     logits: Value,
-    decode: Callable[[Value], Value],
+    decode: Callable[[Value, Value], Value],
     shape: tuple[int, int],
     *,
     score_threshold: float,
@@ -50,7 +50,7 @@ def suppress(
 ) -> tuple[Value, Value]:
     """Logits (B, places, classes) to a table (B, capacity, 7), best first, and whether anything was left out (B,).
 
-    `shape` is (places, classes), and `decode` gives the boxes (B * K, 5) of places (B, K).
+    `shape` is (places, classes), and `decode` gives the boxes (B, K, 5) of places and classes (B, K).
     """
     graph, (places, classes) = logits.graph, shape
     least = math.log(score_threshold / (1 - score_threshold))
@@ -67,11 +67,10 @@ def suppress(
         best, index = waiting.top(block)
         waiting = graph.op("ScatterElements", waiting, index, best * 0.0 + _TAKEN, axis=1)
         place = index / classes
-        label = (index - place * classes).cast(np.float32)
-        boxes = decode(graph.op("GatherElements", shortlist, place, axis=1) if shortlist else place).reshape(
-            -1, block, 5
-        )
-        fresh = graph.op("Concat", boxes, *(v.reshape(0, 0, 1) for v in (graph.op("Sigmoid", best), label)), axis=2)
+        label = index - place * classes
+        boxes = decode(graph.op("GatherElements", shortlist, place, axis=1) if shortlist else place, label)
+        others = graph.op("Sigmoid", best), label.cast(np.float32)
+        fresh = graph.op("Concat", boxes, *(each.reshape(0, 0, 1) for each in others), axis=2)
         table = graph.op("Concat", kept, graph.op("Where", (best > least).reshape(0, 0, 1), fresh, 0.0), axis=1)
         row = columns(table)
         alive = _survivors(row, _conflicts(row, room, block, iou_threshold, classes > 1), room, block)

@@ -26,14 +26,13 @@ class _Candidates(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         network, info, classes = self.network, self.info, len(self.info.spec.categories)
         images = ((pixels.float() - network.mean) * network.gain).permute(0, 3, 1, 2)
-        logits, values = network.coder.flatten(network.body(images))[:2]
-        everything = logits.flatten(1).sigmoid()
+        outputs = network.coder.flatten(network.body(images))._replace(priors=self.priors)
+        everything = outputs.logits.flatten(1).sigmoid()
         scores, index = everything.topk(info.capacity)
-        place = index // classes
-        chosen = values.gather(1, place[..., None].expand(-1, -1, values.shape[2]))
+        labels = index % classes
         count = (everything > info.score_threshold).sum(1, keepdim=True)
-        whole = index % classes, count.clamp(max=info.capacity), count > info.capacity
-        return network.coder.decode(chosen, self.priors[place]), scores, *(each.int() for each in whole)
+        whole = labels, count.clamp(max=info.capacity), count > info.capacity
+        return network.boxes(outputs, index // classes, labels), scores, *(each.int() for each in whole)
 
 
 @torch.no_grad()

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx
 import onnxruntime
 import torch
@@ -15,6 +14,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf
 from torch import Tensor, nn
 
 from odtk.deploy.builder import OPSET
+from odtk.deploy.suppression import BLOCK
 from odtk.errors import OdtkError
 from odtk.models.network import Network
 
@@ -27,9 +27,8 @@ _SIZE_FREE = {
 class Parts(NamedTuple):
     body: onnx.GraphProto  # normalised images (B, C, H, W) to maps
     flatten: onnx.GraphProto  # maps to logits (B, places, classes) and values (B, places, D)
-    decode: onnx.GraphProto  # values (N, D) and priors (N, P) to boxes (N, 5)
-    priors: np.ndarray  # (places, P)
-    values: int  # D
+    boxes: onnx.GraphProto  # those, and a block of places (B, N) and classes (B, N), to boxes (B, N, 5)
+    places: int
     maps: list[tuple[int, ...]]  # channels, height and width of each
 
     @property
@@ -92,12 +91,11 @@ def trace(network: Network, size: tuple[int, int]) -> Parts:
     maps = [each.clone() for each in maps]
     outputs = network.coder.flatten(maps)
     flatten = _trace(_Function(lambda *maps: network.coder.flatten(maps)[:2]), maps)
-    decode = _trace(_Function(network.coder.decode), [outputs.values[0, :2], outputs.priors[:2]])
-    return Parts(
-        _simplified(body).graph,
-        flatten.graph,
-        decode.graph,
-        outputs.priors.numpy(),
-        outputs.values.shape[2],
-        [tuple(each.shape[1:]) for each in maps],
-    )
+
+    def boxes(logits: Tensor, values: Tensor, places: Tensor, labels: Tensor) -> Tensor:
+        return network.boxes(outputs._replace(logits=logits, values=values), places, labels)
+
+    block = [torch.zeros(1, min(BLOCK, outputs.logits.numel()), dtype=torch.int64) for _ in range(2)]
+    decode = _trace(_Function(boxes), [outputs.logits, outputs.values, *block])
+    shapes = [tuple(each.shape[1:]) for each in maps]
+    return Parts(_simplified(body).graph, flatten.graph, decode.graph, len(outputs.priors), shapes)

@@ -23,7 +23,7 @@ def fixed_shape_rows(outputs: Outputs, network: Network, least: float) -> Tensor
     if classes > 1:
         best, index = logits[images, place].flatten(1).topk(min(CAPACITY, place.shape[1] * classes))
         place, labels = place.gather(1, index // classes), index % classes
-    best, boxes = best.float(), network.coder.decode(outputs.values[images, place], outputs.priors[place])
+    best, boxes = best.float(), network.boxes(outputs, place, labels)
     kept = nms_mask(boxes, labels, (best > least).sum(1), network.spec.nms_iou)
     return torch.cat([boxes, torch.stack([best, labels, kept], 2)], 2)
 

@@ -91,7 +91,8 @@ class TorchRuntime:
         found = []
         for logits, values in zip(outputs.logits, outputs.values, strict=True):
             place, labels = (logits > least).nonzero(as_tuple=True)
-            boxes = self.network.coder.decode(values[place], outputs.priors[place])
+            one = outputs._replace(logits=logits[None], values=values[None])
+            boxes = self.network.boxes(one, place[None], labels[None])[0]
             scores = logits[place, labels].float().sigmoid()
             kept = nms(boxes, scores, self.spec.nms_iou, labels)
             found.append(self._found(*(each[kept].cpu().numpy() for each in (boxes, scores, labels))))

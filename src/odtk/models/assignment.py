@@ -12,7 +12,8 @@ from odtk.models.coder import IGNORE, Outputs, Targets
 
 STRIDES = (8, 16, 32)
 WINDOW = 4  # an object's candidates are the WINDOW x WINDOW cells around its centre, on every level
-CHOSEN = 7  # of which it takes at most this many
+CHOSEN = 10  # of which it takes at most this many
+TARGET_POWER = 0.35  # of a cell's alignment. At 1, a large object's many good cells all learn low scores
 LEAST_SIDE = 12.0  # a thinner object is widened to this, so that at any angle it holds a cell's centre
 
 
@@ -87,4 +88,4 @@ def assign(outputs: Outputs, targets: Targets, decode: Callable[[Tensor, Tensor]
     won = winner[place].view_as(claim) == claim
     alignment, iou = alignment * won, iou * won
     relative = alignment / alignment.amax(1, keepdim=True).clamp(min=1e-30)
-    return cell, relative * iou.amax(1, keepdim=True).clamp(min=0.1)
+    return cell, relative**TARGET_POWER * iou.amax(1, keepdim=True).clamp(min=0.1)

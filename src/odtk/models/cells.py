@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from odtk.geometry import wrap_angle
-from odtk.models.assignment import assign, cell_priors, covered, pair_iou
+from odtk.models.assignment import STRIDES, assign, cell_priors, covered, pair_iou
 from odtk.models.coder import IGNORE, Loss, Outputs, Targets, atan2
 from odtk.spec import ModelSpec
 
@@ -81,7 +81,10 @@ class CellCoder:
 
         chosen = values.index_select(0, row.flatten()).view(*row.shape, self.values)
         boxes, truth = self.decode(chosen, outputs.priors[cell]), truth[:, None]
-        box_loss = 2 * (_gaussian_distance(boxes, truth) + 1 - pair_iou(boxes, truth))
+        # IoU alone rewards a thin box for hedging, by growing wider and shorter. The distances keep pulling.
+        sides = truth[..., 2:4].sort(descending=True).values if self.rotated and not self.heading else truth[..., 2:4]
+        box_loss = (boxes[..., 2:4] / sides).log().abs().sum(-1) + _centre_error(boxes, truth)
+        box_loss = box_loss + 1.5 * (1 - pair_iou(boxes, truth))
         if self.rotated:
             vectors = self._angle_vectors(truth[:, 0])[:, None].expand(-1, row.shape[1], -1)
             angle = F.smooth_l1_loss(chosen[..., 4:], vectors, reduction="none", beta=0.2).sum(-1)
@@ -89,15 +92,8 @@ class CellCoder:
         return Loss(class_loss, (box_loss * quality).sum(), quality.sum())
 
 
-def _gaussian_distance(a: Tensor, b: Tensor) -> Tensor:
-    """The Hellinger distance between two boxes' Gaussians (ProbIoU). Unlike IoU, it pulls on boxes far apart."""
-    offset, turn = a[..., :2] - b[..., :2], a[..., 4] - b[..., 4]
-    cos, sin = b[..., 4].cos(), b[..., 4].sin()
-    x, y = offset[..., 0] * cos + offset[..., 1] * sin, offset[..., 1] * cos - offset[..., 0] * sin
-    (aw, ah), (bw, bh) = (a[..., 2:4].square() / 12).unbind(-1), (b[..., 2:4].square() / 12).unbind(-1)
-    mixed = (aw - ah) * turn.sin().square()
-    xx, yy, xy = aw - mixed + bw, ah + mixed + bh, (aw - ah) * (2 * turn).sin() / 2  # both covariances, in b's frame
-    determinant = (aw + bw) * (ah + bh) + mixed * (bw - bh)
-    apart = (yy * x * x + xx * y * y - 2 * xy * x * y) / (4 * determinant)
-    unlike = (determinant / (4 * (aw * ah).sqrt() * (bw * bh).sqrt())).log() / 2
-    return (1 - (-(apart + unlike).clamp(min=0)).exp() + 1e-4).sqrt()
+def _centre_error(boxes: Tensor, truth: Tensor) -> Tensor:
+    """How far each centre is off, along and across the true box, as shares of its sides."""
+    (x, y), cos, sin = (boxes[..., :2] - truth[..., :2]).unbind(-1), truth[..., 4].cos(), truth[..., 4].sin()
+    w, h = truth[..., 2:4].clamp(min=STRIDES[0]).unbind(-1)
+    return (x * cos + y * sin).abs() / w + (y * cos - x * sin).abs() / h

@@ -47,6 +47,11 @@ class Coder(Protocol):
     def loss(self, outputs: Outputs, targets: Targets) -> Loss: ...
 
 
+def values_at(outputs: Outputs, places: Tensor) -> Tensor:
+    """(B, N) places to their values (B, N, D)."""
+    return outputs.values.gather(1, places[..., None].repeat(1, 1, int(outputs.values.shape[2])))
+
+
 def atan2(y: Tensor, x: Tensor) -> Tensor:
     """torch.atan2 with a finite gradient at the origin."""
     return torch.atan2(y, torch.where(x.abs() < 1e-6, 1e-6, x))

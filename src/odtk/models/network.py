@@ -6,9 +6,10 @@ from torch import Tensor, nn
 from odtk.models.anchors import AnchorCoder
 from odtk.models.backbones import RANDOM, Backbone
 from odtk.models.cells import CellCoder
-from odtk.models.coder import Coder, Outputs
+from odtk.models.coder import Coder, Outputs, values_at
 from odtk.models.pyramid import PRESETS, Pyramid
 from odtk.models.retinanet import RetinaNet
+from odtk.models.voting import Voting
 from odtk.spec import ModelSpec
 
 
@@ -30,6 +31,7 @@ class Network(nn.Module):
         super().__init__()
         self.spec, self.body = spec, body
         self.coder: Coder = AnchorCoder(spec) if spec.arch == "retinanet" else CellCoder(spec)
+        self.voting = Voting(CellCoder(spec).values) if spec.voting else None
         self.register_buffer("mean", torch.tensor(spec.input.mean), persistent=False)
         self.register_buffer("gain", 1 / torch.tensor(spec.input.std), persistent=False)
 
@@ -41,3 +43,8 @@ class Network(nn.Module):
 
     def forward(self, pixels: Tensor) -> Outputs:
         return self.coder.flatten(self.body(self.normalise(pixels)))
+
+    def boxes(self, outputs: Outputs, places: Tensor, labels: Tensor) -> Tensor:
+        """The boxes (B, N, 5) of candidates at these places (B, N) and of these classes (B, N)."""
+        values = self.voting(outputs, places, labels) if self.voting else values_at(outputs, places)
+        return self.coder.decode(values, outputs.priors[places])

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from odtk.models.assignment import STRIDES
 from odtk.models.backbones import Backbone
 
-# A focal loss leaves background at up to 0.1 and sure objects at 0.65. These move them to 0.05 and 0.8, in order.
-LOGIT_GAIN, LOGIT_SHIFT = 1.6, 0.5
+# A focal loss leaves background at up to 0.14 and sure objects at 0.7. This moves them to 0.05 and 0.8, in order.
+LOGIT_GAIN = 1.6
 
 
 class Preset(NamedTuple):
@@ -59,7 +59,7 @@ class Pyramid(nn.Module):
             weight, bias = state[f"outputs.{level}.weight"], state[f"outputs.{level}.bias"]
             bias[self.classes : self.classes + 2] += state["label_offset"] / stride
             weight[: self.classes] *= LOGIT_GAIN
-            bias[: self.classes] = bias[: self.classes] * LOGIT_GAIN + LOGIT_SHIFT
+            bias[: self.classes] *= LOGIT_GAIN
         state["label_offset"].zero_()
 
     def forward(self, images: Tensor) -> list[Tensor]:

@@ -84,7 +84,9 @@ def _choose_spec(settings: Settings, dataset: Dataset, base: ModelSpec | None) -
     categories, input_spec = _categories(settings.classes, dataset), _input(settings, dataset, arch)
     if base and base.input.bands != input_spec.bands:
         raise OdtkError(f"the checkpoint takes {base.input.bands} bands, and these images have {input_spec.bands}")
-    return ModelSpec(arch, backbones, categories, input_spec, rotated, settings.absolute_angle, anchors)
+    return ModelSpec(
+        arch, backbones, categories, input_spec, rotated, settings.absolute_angle, anchors, voting=anchors is None
+    )
 
 
 def _resumed_spec(settings: Settings, dataset: Dataset, checkpoint: Checkpoint) -> ModelSpec:

@@ -64,7 +64,8 @@ def _describe(spec: ModelSpec, recipe: Recipe, training: Dataset, held: Dataset,
     budget = f"{recipe.seconds / 60:g} minutes" if recipe.seconds else f"{recipe.iters} steps"
     crops, batches = (" then ".join(dict.fromkeys(str(stage[n]) for stage in recipe.stages)) for n in (1, 2))
     samples = f"crops of {crops} px" if recipe.stages[0].crop else "whole images"
-    turns = "turned" if recipe.augmentation.quarter_turns or recipe.augmentation.free_turns else "kept level"
+    augmentation = recipe.stages[0].augmentation
+    turns = "turned" if augmentation.quarter_turns or augmentation.free_turns else "kept level"
     validation = "too few to hold any out, so they validate too" if held is training else f"{len(held)} to validate on"
     devices = f"{learner.world.size} x {learner.world.device.type}" if learner.world.size > 1 else learner.world.device
     why = " (the default for this model, data and device; set it with --minutes or --iters)" if chosen else ""
@@ -84,7 +85,7 @@ def _batches(
     workers = min(max(cores - 2, 1), 12) if on_gpu else cores // 6
     while True:
         stage = recipe.stage(history.progress)
-        sampler = Sampler(store.dataset, spec, recipe.augmentation, stage.crop, settings.seed)
+        sampler = Sampler(store.dataset, spec, stage.augmentation, stage.crop, settings.seed)
         share = Share(stage.batch, world.rank, world.size)
         if settings.with_dali:
             batches = dali_batches(sampler, store.dataset, share, history.iteration, world.device)

@@ -18,6 +18,7 @@ NVIDIA_AUGMENTATION = Augmentation(brightness=0.002, contrast=0.002, saturation=
 
 
 GROWTH, GROW_AT = 5 / 3, 0.6  # on a CPU, crops grow by this factor at this point of training
+CALM_AT, CALM_ZOOM = 0.8, 1.15  # from here on, samples are much as inference will find them
 MOST_PIXELS = 1 << 28  # in one device's step: several times what the largest GPU holds
 
 
@@ -25,6 +26,7 @@ class Stage(NamedTuple):
     until: float  # progress, from 0 to 1
     crop: int | None  # None for whole images
     batch: int
+    augmentation: Augmentation
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,6 @@ class Recipe:
     iters: int | None  # training ends at this step...
     seconds: float | None  # ...or else at this time
     stages: tuple[Stage, ...]
-    augmentation: Augmentation
     sgd: bool  # NVIDIA's optimiser, in place of AdamW with averaged weights
     lr: float
     weight_decay: float
@@ -91,18 +92,22 @@ def _stages(settings: Settings, spec: ModelSpec, dataset: Dataset, on_gpu: bool,
     if settings.batch and settings.batch < processes:
         raise OdtkError(f"--batch {settings.batch} counts over all devices, and there are {processes}")
 
+    augmentation = _augmentation(settings, spec, dataset)
+
     def stage(until: float, side: float, cpu_pixels: int) -> Stage:
         crop, pixels = spec.input.padded(side), 4_000_000 if on_gpu else cpu_pixels  # in one device's step
-        return Stage(until, crop, settings.batch or processes * max(4, round(pixels / crop**2 / 2) * 2))
+        return Stage(until, crop, settings.batch or processes * max(4, round(pixels / crop**2 / 2) * 2), augmentation)
 
     if spec.arch == "retinanet":
         crop = settings.crop and spec.input.padded(settings.crop)
-        return (Stage(math.inf, crop, settings.batch or 2 * processes),)
+        return (Stage(math.inf, crop, settings.batch or 2 * processes, augmentation),)
     if settings.crop:
-        return (stage(math.inf, settings.crop, 450_000),)
-    least = choose_crop(dataset, spec.input)
-    late = stage(math.inf, max(least, min(int(least * GROWTH) - 16, 512)), 800_000)
-    return (late,) if on_gpu else (stage(GROW_AT, least, 450_000), late)
+        early, late = [], stage(CALM_AT, settings.crop, 450_000)
+    else:
+        least = choose_crop(dataset, spec.input)
+        early = [] if on_gpu else [stage(GROW_AT, least, 450_000)]
+        late = stage(CALM_AT, max(least, min(int(least * GROWTH) - 16, 512)), 800_000)
+    return *early, late, late._replace(until=math.inf, augmentation=replace(augmentation, zoom=CALM_ZOOM, mixing=0))
 
 
 def choose_recipe(
@@ -117,7 +122,7 @@ def choose_recipe(
         iters, minutes = (90_000, None) if nvidia else (None, default_minutes(dataset, spec, device, processes))
 
     stages = _stages(settings, spec, dataset, device.type == "cuda", processes)
-    _, crop, batch = stages[-1]
+    _, crop, batch, _ = stages[-1]
     if batch / processes * (crop or spec.input.resize or min(spec.input.size)) ** 2 > MOST_PIXELS:
         raise OdtkError(f"--batch {batch} of this size is past the limit of {MOST_PIXELS:,} pixels a device and step")
     decay = settings.regularization_l2
@@ -125,7 +130,6 @@ def choose_recipe(
         iters=iters and max(1, round(iters * settings.schedule)),
         seconds=minutes and minutes * 60 * settings.schedule,
         stages=stages,
-        augmentation=_augmentation(settings, spec, dataset),
         sgd=nvidia,
         lr=settings.lr or (0.01 if nvidia else 0.002),
         weight_decay=(1e-4 if nvidia else 0.05) if decay is None else decay,
