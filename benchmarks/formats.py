@@ -71,7 +71,7 @@ def images_table(folder: Path) -> None:
         noise = np.random.default_rng(0).integers(0, 256, (side // 8, side // 8, 3), np.uint8)
         cv2.imwrite(str(path), cv2.resize(noise, (side, side)))
         ours = seconds(lambda path=path: read_image(path), budget=0.3)
-        theirs = seconds(lambda path=path: cv2.cvtColor(cv2.imread(str(path)), cv2.COLOR_BGR2RGB), budget=0.3)
+        theirs = seconds(lambda path=path: cv2.imread(str(path), cv2.IMREAD_COLOR_RGB), budget=0.3)
         rows.append((f"{side} x {side} .{suffix}", duration(ours), duration(theirs)))
     print_table(("Image to RGB", "odtk", "OpenCV"), rows)
 

@@ -39,7 +39,7 @@ def test_the_flags_of_every_command_shown(cli, monkeypatch):
 
 WITH_EXAMPLES = [
     page for page in PAGES if "```python" in page.read_text() and page.name != "triton.md"
-]  # needs a server
+]  # its example runs with the server's tests
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)

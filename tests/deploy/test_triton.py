@@ -1,8 +1,11 @@
 import json
+import re
+import shutil
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -103,6 +106,14 @@ def test_a_url_is_a_model(server, cars, onnx_file, url):
     for path, found in zip(paths, odtk.Detector.load(url.format(*server)).stream(paths), strict=True):
         assert_same(found, odtk.Detector.load(onnx_file)(path))
         assert found.names == ("car", "van")
+
+
+def test_the_manuals_client(server, cars, tmp_path, monkeypatch, capsys):
+    (example,) = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[2] / "docs" / "triton.md").read_text())
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(pictures(cars)[0], "photo.jpg")
+    exec(example.replace("localhost:8001", server[1]).replace('"ships"', '"cars"'), {})
+    assert capsys.readouterr().out.count("[") > 5
 
 
 def test_infer_takes_a_url(server, cli, cars, onnx_file, tmp_path):

@@ -16,7 +16,7 @@ from odtk.errors import OdtkError
 MAX_JSON_BYTES = 2**31
 MAX_TEXT_BYTES = 2**29
 
-_NUMBER = re.compile(r"(?<![^\s,;])[-+]?[.\d]+(?:e[-+]?\d+)?(?![^\s,;])")
+_NUMBER = re.compile(r'(?<![^\s,;"])[-+]?[.\d]+(?:e[-+]?\d+)?(?![^\s,;"])')
 _COMMENT = re.compile(r"#+(\s|\D*$)")  # not a spreadsheet's #N/A before the other numbers
 _HEADER = re.compile(r"[\w ]{1,40}:|.{0,80}\bx1\b")  # DOTA's "gsd:0.15", or a row of column names
 

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,13 @@ MAX_BYTES = 2**32  # of decoded pixels
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG = b"\x89PNG"
 _ORIENTATION = 274  # the tag's number in both EXIF and TIFF
+
+
+class _Header(NamedTuple):
+    width: int
+    height: int
+    orientation: int
+    colour_jpeg: bool = False  # its decoder can write RGB at once, which saves a third of the time
 
 
 def read_image(path: PathLike) -> np.ndarray:
@@ -35,7 +42,7 @@ def decode_image(data: bytes, name: PathLike = "image") -> np.ndarray:
 def image_size(path: PathLike) -> tuple[int, int]:
     """The width and height that `read_image` would give, from the header alone."""
     with _reading(path), Path(path).open("rb") as file:
-        width, height, orientation = _tiff_header(file) if _signature(file) in _TIFF else _header(file)
+        width, height, orientation, _ = _tiff_header(file) if _signature(file) in _TIFF else _header(file)
     return (height, width) if 5 <= orientation <= 8 else (width, height)
 
 
@@ -89,8 +96,7 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return np.ascontiguousarray(pixels[::rows, ::columns])
 
 
-def _header(file: BinaryIO) -> tuple[int, int, int]:
-    """Width, height and orientation."""
+def _header(file: BinaryIO) -> _Header:
     start = file.read(16)
     if start.startswith(b"\xff\xd8"):
         return _jpeg_header(file)
@@ -105,10 +111,10 @@ def _header(file: BinaryIO) -> tuple[int, int, int]:
         image = opener(file, "") if opener else Image.open(file)
     except Image.UnidentifiedImageError:
         raise OdtkError("not an image in any known format") from None
-    return *image.size, _orientation(image.info.get("exif", b""))
+    return _Header(*image.size, _orientation(image.info.get("exif", b"")))
 
 
-def _jpeg_header(file: BinaryIO) -> tuple[int, int, int]:
+def _jpeg_header(file: BinaryIO) -> _Header:
     """Walks the segments up to the frame's, several times as fast as Pillow, which parses them all."""
     file.seek(2)
     exif = b""
@@ -121,7 +127,8 @@ def _jpeg_header(file: BinaryIO) -> tuple[int, int, int]:
         if marker == b"\xe1" and body.startswith(b"Exif\0\0"):
             exif = exif or body
         elif b"\xc0" <= marker <= b"\xcf" and marker not in b"\xc4\xc8\xcc" and len(body) >= 5:
-            return int.from_bytes(body[3:5]), int.from_bytes(body[1:3]), _orientation(exif)
+            size = int.from_bytes(body[3:5]), int.from_bytes(body[1:3])
+            return _Header(*size, _orientation(exif), colour_jpeg=body[5:6] == b"\x03")
     raise OdtkError("the image is cut off or damaged")
 
 
@@ -146,9 +153,10 @@ def _decode(file: BinaryIO) -> np.ndarray:
     import cv2
 
     data = file.read()
-    width, height, orientation = _header(io.BytesIO(data))
+    width, height, orientation, colour_jpeg = _header(io.BytesIO(data))
     _check_size(width, height)
-    flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    flags = cv2.IMREAD_COLOR_RGB if colour_jpeg else cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
+    flags |= cv2.IMREAD_IGNORE_ORIENTATION
     # Caught here because the decoders would print complaints of their own.
     cut_off = (
         data.rfind(b"IEND") < 0
@@ -162,17 +170,17 @@ def _decode(file: BinaryIO) -> np.ndarray:
         pixels = pixels[..., None]
     elif signature == _PNG and data[25] == 4:  # grey with alpha, which OpenCV widens to three channels
         pixels = pixels[..., :1]
-    else:
+    elif not colour_jpeg:
         cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
     return _upright(pixels, orientation)
 
 
-def _tiff_header(file: BinaryIO) -> tuple[int, int, int]:
+def _tiff_header(file: BinaryIO) -> _Header:
     import tifffile
 
     with tifffile.TiffFile(file) as tiff:
         page = tiff.pages.first
-        return page.imagewidth, page.imagelength, int(page.tags.valueof(_ORIENTATION, 1))
+        return _Header(page.imagewidth, page.imagelength, int(page.tags.valueof(_ORIENTATION, 1)))
 
 
 def _decode_tiff(file: BinaryIO) -> np.ndarray:
