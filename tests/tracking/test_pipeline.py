@@ -170,3 +170,12 @@ def test_bad_outputs_are_refused(clip):
         with pytest.raises(OdtkError, match=message):
             track_video(find_bright, clip, video=output)
     assert len(frames_of(clip)) == FRAMES
+
+
+def test_the_encoder_gets_a_core_and_torch_gets_it_back(clip, tmp_path, monkeypatch):
+    import torch
+
+    before, seen = torch.get_num_threads(), set()
+    monkeypatch.setattr("odtk.tracking.pipeline.usable_cores", lambda: before)
+    track_video(lambda rgb: seen.add(torch.get_num_threads()) or find_bright(rgb), clip, video=tmp_path / "a.mp4")
+    assert (seen, torch.get_num_threads()) == ({max(before - 1, 1)}, before)

@@ -19,5 +19,7 @@ def export(model: Path, out: Path, /, *, settings: Annotated[Settings, Parameter
         An .onnx, .plan or .engine file, or a folder for --to triton or --to deepstream.
     """
     from odtk import deploy
+    from odtk.inference.runtime import import_torch_for
 
+    import_torch_for(model)
     print(deploy.export(model, out, **vars(settings)))

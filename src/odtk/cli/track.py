@@ -96,11 +96,13 @@ def track(
         Print the counts as one JSON object.
     """
     from odtk.inference import Detector
+    from odtk.inference.runtime import import_torch_for
     from odtk.tracking import track_video
     from odtk.tracking.video import default_stem
 
     lines, zones = [_numbers("--line", each) for each in line or ()], [_numbers("--zone", each) for each in zone or ()]
     table, drawn = _files(output or [Path(f"{default_stem(video)}.mp4")])
+    import_torch_for(model)
     detector = Detector.load(model, device=device, full_precision=full_precision, resize=resize, max_size=max_size)
     with _stop_on_interrupt() as stop:
         summary = track_video(

@@ -24,7 +24,7 @@ class _Header(NamedTuple):
     width: int
     height: int
     orientation: int
-    colour_jpeg: bool = False  # its decoder can write RGB at once, which saves a third of the time
+    colour_jpeg: bool = False  # its decoder can write RGB at once, which saves a pass over the pixels
 
 
 def read_image(path: PathLike) -> np.ndarray:

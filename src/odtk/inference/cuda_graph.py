@@ -11,17 +11,20 @@ from odtk.hardware import record_graph
 from odtk.models.coder import Outputs
 from odtk.models.network import Network
 
-CAPACITY = 2048  # candidates an image, before NMS
+
+def _capacity(network: Network) -> int:
+    """Candidates an image, before NMS. Cells that vote learnt to agree, so more of them stand for each object."""
+    return 4096 if network.spec.voting else 2048
 
 
 def fixed_shape_rows(outputs: Outputs, network: Network, least: float) -> Tensor:
     """(B, candidates, 8): a box, its logit, its class and whether NMS kept it, best first. Nothing waits."""
     logits, classes = outputs.logits, outputs.logits.shape[2]
     images = torch.arange(len(logits), device=logits.device)[:, None]
-    best, place = logits.amax(2).topk(min(CAPACITY, logits.shape[1]), sorted=classes == 1)
+    best, place = logits.amax(2).topk(min(_capacity(network), logits.shape[1]), sorted=classes == 1)
     labels = torch.zeros_like(place)
     if classes > 1:
-        best, index = logits[images, place].flatten(1).topk(min(CAPACITY, place.shape[1] * classes))
+        best, index = logits[images, place].flatten(1).topk(min(_capacity(network), place.shape[1] * classes))
         place, labels = place.gather(1, index // classes), index % classes
     best, boxes = best.float(), network.boxes(outputs, place, labels)
     kept = nms_mask(boxes, labels, (best > least).sum(1), network.spec.nms_iou)
@@ -31,7 +34,7 @@ def fixed_shape_rows(outputs: Outputs, network: Network, least: float) -> Tensor
 class InferenceGraph:
     def __init__(self, run: Callable[[Tensor], Outputs], network: Network, like: Tensor, least: float) -> None:
         self.staged, self.least = torch.empty_like(like, pin_memory=True).copy_(like), least
-        self.rows = torch.empty(0)
+        self.rows, self.capacity = torch.empty(0), _capacity(network)
 
         def work() -> None:
             self.outputs = run(self.staged.cuda(non_blocking=True))
@@ -48,6 +51,6 @@ class InferenceGraph:
         self.graph.replay()
         torch.cuda.current_stream().synchronize()
         rows = self.rows.numpy()
-        if rows.shape[1] == CAPACITY and (rows[:, -1, 5] > self.least).any():
+        if rows.shape[1] == self.capacity and (rows[:, -1, 5] > self.least).any():
             return None
         return [each[each[:, 7] > 0] for each in rows]

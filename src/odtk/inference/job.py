@@ -1,8 +1,6 @@
 """`odtk infer`: a folder of images to result files, over every device, in a way that can be stopped and resumed."""
 
-import gc
 import os
-import sys
 import zlib
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -22,7 +20,7 @@ from odtk.formats.earlier import holds_only_results
 from odtk.formats.results import joined
 from odtk.images import image_size
 from odtk.inference import journal, worklist
-from odtk.inference.runtime import runtime_kind
+from odtk.inference.runtime import import_torch_for, runtime_kind
 from odtk.inference.settings import Settings
 from odtk.inference.share import Share, run_share
 
@@ -105,25 +103,13 @@ def _check_georeferenced(paths: Sequence[Path]) -> None:
         geojson.grid_of(path)
 
 
-def _import_torch() -> None:
-    """Its many objects live to the end, so the garbage collector is spared them, now and at exit."""
-    if "torch" not in sys.modules:
-        gc.disable()
-        try:
-            import torch  # noqa: F401
-        finally:
-            gc.freeze()
-            gc.enable()
-
-
 def _everywhere(model: str, settings: Settings, work: worklist.Worklist) -> list[Share]:
     """Every process's share. ONNX files and servers need no torch, unless torchrun started the job."""
     kind, launched = runtime_kind(model), int(os.environ.get("WORLD_SIZE", 1)) > 1
     decisive = replace(settings, images=Path(), output=(), to=None, annotations=None, batch=None, device=None)
     stamp = f"{zlib.crc32(os.fsencode(f'{model} {journal.file_stamp(model)} {decisive}')):08x}"
     run = partial(run_share, model, settings, [each.file_name for each in work.images], work.paths, stamp)
-    if kind in ("torch", "tensorrt"):
-        _import_torch()
+    import_torch_for(model)
     if not launched and (kind in ("onnx", "triton") or len(work.paths) == 1):
         return [run(settings.device, 0, 1)]
     from odtk.world import run_everywhere

@@ -1,5 +1,7 @@
 """What a `Detector` needs of PyTorch, ONNX Runtime, TensorRT or a server."""
 
+import gc
+import sys
 from pathlib import Path
 from typing import Protocol
 
@@ -30,6 +32,17 @@ def runtime_kind(model: PathLike) -> str:
     if str(model).lower().startswith(("http://", "https://", "grpc://")):
         return "triton"
     return {".onnx": "onnx", ".plan": "tensorrt", ".engine": "tensorrt"}.get(Path(model).suffix.lower(), "torch")
+
+
+def import_torch_for(model: PathLike) -> None:
+    """For commands. torch's many objects live to the end, so the garbage collector is spared them, now and at exit."""
+    if runtime_kind(model) in ("torch", "tensorrt") and "torch" not in sys.modules:
+        gc.disable()
+        try:
+            import torch  # noqa: F401
+        finally:
+            gc.freeze()
+            gc.enable()
 
 
 def load_runtime(model: PathLike, device: str | None = None, full_precision: bool = False) -> Runtime:

@@ -1,9 +1,10 @@
 """Decoding, detection and writing, each on a thread of its own."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty, Queue
@@ -12,6 +13,7 @@ from threading import Event, Thread
 import numpy as np
 
 from odtk.console import progress_bar
+from odtk.cores import usable_cores
 from odtk.detections import Detections
 from odtk.errors import OdtkError
 from odtk.files import PathLike, check_replaceable, claimed
@@ -78,6 +80,19 @@ def _tracked(
     yield from zip(held, tracker.finish(), strict=True)
 
 
+@contextmanager
+def _leaving_a_core() -> Iterator[None]:
+    """torch's threads wait for each other, so sharing a core with the encoder costs more than doing without it."""
+    if (torch := sys.modules.get("torch")) is None or (threads := torch.get_num_threads()) < max(usable_cores(), 2):
+        yield
+        return
+    torch.set_num_threads(threads - 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def _check_outputs(source: PathLike, table: Path | None, video: Path | None) -> None:
     if video and video.suffix.lower() not in CONTAINERS:
         raise OdtkError(f"{video}: the annotated video's name must end in one of {', '.join(CONTAINERS)}")
@@ -118,6 +133,7 @@ def track_video(
     count = 0
     with (
         claimed(*filter(None, (table, video))),
+        _leaving_a_core() if video else nullcontext(),
         Outputs(table, video, reader.rate, tally) as outputs,
         ThreadPoolExecutor(1) as writer,
         closing(_read_ahead(reader, stop or Event())) as frames,
