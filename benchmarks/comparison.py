@@ -29,7 +29,7 @@ from odtk.scenes import car_park, write_dataset
 DATA = Path(os.environ.get("ODTK_DATA", "../shared/data"))
 SETS = {"ssdd": "SSDD test", "hit-uav": "HIT-UAV val, cars", "scenes": "Generated scenes"}
 # Crops of the images enlarged to suit the anchors, in place of NVIDIA's 90,000 steps on whole ones.
-RETINANET = {"backbone": "ResNet18FPN", "scale": 1.5, "crop": 384, "batch": 16, "warmup": 200}
+RETINANET = {"backbone": "ResNet18FPN", "scale": 1.5, "crop": 384, "batch": 16, "warmup": 200, "augment": "overhead"}
 FIGURES = {
     "Mean IoU": "mean_iou",
     "AP50": "ap50",
@@ -64,7 +64,7 @@ def load(name: str, folder: Path) -> tuple[Path, LabelSet, LabelSet]:
 def trained(path: Path, images: Path, labels: LabelSet, given: argparse.Namespace) -> Path:
     write_labels(labels, path.with_suffix(".json"), overwrite=True)
     model: dict[str, Any] = RETINANET if torch.cuda.is_available() else {}
-    common = {"augment": "overhead", "minutes": given.minutes, "backbone_weights": given.backbone_weights}
+    common = {"minutes": given.minutes, "backbone_weights": given.backbone_weights}
     return odtk.train(path, images=images, annotations=path.with_suffix(".json"), **model, **common).model
 
 
@@ -73,7 +73,11 @@ def figures(detector: odtk.Detector, images: Path, truth: LabelSet) -> list[str]
     names, own = [each.name for each in truth.categories], detector.spec.names  # a ready model may know more classes
     number = np.array([names.index(name) if name in names else -1 for name in own])
     renamed = [replace(each, labels=number[each.labels], heading=False)[number[each.labels] >= 0] for each in found]
-    report = score(truth, LabelSet.from_detections(truth.images, truth.categories, renamed))
+    return row(truth, LabelSet.from_detections(truth.images, truth.categories, renamed))
+
+
+def row(truth: LabelSet, found: LabelSet) -> list[str]:
+    report = score(truth, found)
     return [f"{getattr(report, field) or 0:.3f}" for field in FIGURES.values()]
 
 
@@ -109,6 +113,8 @@ def main() -> None:
                 kind: odtk.Detector.load(ready or trained(folder / f"{kind.lower()}.pth", images, labels, given))
                 for kind, (ready, labels) in kinds.items()
             }
+            perfect = replace(upright(test), scores=np.ones(len(test)))
+            rows.append([SETS[name], "Axis-aligned, without a fault", *row(test, perfect)])
             rows += [[SETS[name], kind, *figures(each, images, test)] for kind, each in detectors.items()]
             if name == "scenes":
                 write_image(given.picture, side_by_side(detectors))

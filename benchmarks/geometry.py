@@ -18,7 +18,7 @@ import torch
 from torchvision import ops
 
 from benchmarks import geometry_gpu
-from benchmarks.geometry_boxes import anchors, clustered, scattered
+from benchmarks.geometry_boxes import anchors, clustered, in_degrees, scattered
 from benchmarks.geometry_gpu import Row
 from benchmarks.timing import duration, print_table, process_seconds, processor, seconds
 from odtk import geometry
@@ -26,11 +26,6 @@ from odtk.geometry.overlap import overlap
 from odtk.geometry.tensors import broadcast_iou
 
 timed = partial(seconds, budget=0.2)
-
-
-def in_degrees(boxes: np.ndarray) -> np.ndarray:
-    """powerboxes' form."""
-    return np.column_stack([boxes[:, :4], np.degrees(boxes[:, 4], dtype=np.float64)])
 
 
 def torchvision_iou(a: np.ndarray, b: np.ndarray) -> Callable[[], torch.Tensor]:

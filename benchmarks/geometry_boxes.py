@@ -25,3 +25,8 @@ def anchors(count: int) -> np.ndarray:
     row, column = np.divmod(cell, round((count / 27) ** 0.5))
     side, stretch, theta = 32 * 2 ** (kind % 3 / 3), 2 ** ((kind // 3 % 3 - 1) / 2), (kind // 9 - 1) * np.pi / 6
     return np.column_stack([8 * column + 4, 8 * row + 4, side * stretch, side / stretch, theta]).astype(np.float32)
+
+
+def in_degrees(boxes: np.ndarray) -> np.ndarray:
+    """powerboxes' form."""
+    return np.column_stack([boxes[:, :4], np.degrees(boxes[:, 4], dtype=np.float64)])

@@ -8,6 +8,7 @@ import contextlib
 import io
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,11 +57,10 @@ def _hotcoco_data(objects: LabelSet) -> Any:
     return COCO({"images": images, "categories": categories, "annotations": annotations})
 
 
-def measure(images: int = 1000, classes: int = 10) -> tuple[float, float]:
-    """(our seconds, hotcoco's seconds) for 100,000 detections."""
+def hotcoco_job(truth: LabelSet, found: LabelSet) -> Callable[[], float]:
+    """A call that gives hotcoco's AP."""
     from hotcoco import COCOeval
 
-    truth, found = workload(images, 100_000, 1024, classes)
     their_truth, their_found = _hotcoco_data(truth), _hotcoco_data(found)
 
     def peer() -> float:
@@ -71,6 +71,13 @@ def measure(images: int = 1000, classes: int = 10) -> tuple[float, float]:
             run.accumulate()
         return float(np.mean(run.eval["precision"]))
 
+    return peer
+
+
+def measure(images: int = 1000, classes: int = 10) -> tuple[float, float]:
+    """(our seconds, hotcoco's seconds) for 100,000 detections."""
+    truth, found = workload(images, 100_000, 1024, classes)
+    peer = hotcoco_job(truth, found)
     ours, theirs = score(truth, found).ap, peer()
     if ours is None or abs(ours - theirs) > 1e-4:
         raise RuntimeError(f"the answers differ: AP {ours} against hotcoco's {theirs}")
