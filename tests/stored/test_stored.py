@@ -28,12 +28,13 @@ def layout(arch):
     return hashlib.sha256(str([(k, list(v.shape)) for k, v in body.state_dict().items()]).encode()).hexdigest()[:16]
 
 
-@pytest.mark.parametrize("name", ["checkpoint-1.pth", "export-1.onnx"])
+@pytest.mark.parametrize("name", ["checkpoint-1.pth", "checkpoint-1-voting.pth", "export-1.onnx"])
 def test_a_stored_model_gives_the_same_boxes(name):
     detector = odtk.Detector.load(HERE / name, device="cpu", score_threshold=0.25, full_precision=name.endswith("pth"))
     found = detector(HERE / "picture.png")
     assert (list(found.names), found.heading) == (answers()["names"], True)
-    np.testing.assert_allclose(np.c_[found.boxes, found.scores, found.labels], answers()["rows"], atol=5e-3)
+    rows = answers()["voted_rows" if "voting" in name else "rows"]
+    np.testing.assert_allclose(np.c_[found.boxes, found.scores, found.labels], rows, atol=5e-3)
 
 
 @pytest.mark.parametrize("arch", PRESETS)
