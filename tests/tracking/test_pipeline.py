@@ -91,7 +91,6 @@ def test_a_killed_run_leaves_files_that_open(tmp_path):
     script = """
 import os, sys, itertools
 from odtk.tracking import track_video
-from odtk.tracking.outputs import COLUMNS
 from tests.videos import find_bright
 calls = itertools.count()
 detector = lambda rgb: os._exit(9) if next(calls) == 140 else find_bright(rgb)

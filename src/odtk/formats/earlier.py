@@ -25,6 +25,8 @@ class _File(msgspec.Struct):
 
 def holds_only_results(path: Path, name: str) -> bool:
     """Whether every object in a file of the format `name` has a score. JSON without objects must be our own."""
+    if name == "dota-task1":  # its writer touches only files of results
+        return True
     if name not in ("coco", "csv", "geojson") or not path.is_file():
         return False
     if not path.stat().st_size:

@@ -87,7 +87,7 @@ def _formats(model: str, settings: Settings) -> list[str]:
             raise OdtkError(f"{flag} {folder}: is a file, not a folder")
     names = [check_output(output, settings.to, overwrite=True) for output in settings.output]
     for output, name in zip(settings.output, names, strict=True):
-        if not settings.overwrite and name != "dota-task1" and not holds_only_results(output, name):
+        if not settings.overwrite and not holds_only_results(output, name):
             check_output(output, name)  # what is there may be somebody's labels
     return names
 
