@@ -85,7 +85,7 @@ def side_by_side(detectors: dict[str, odtk.Detector]) -> np.ndarray:
     rgb, panels = car_park(np.random.default_rng([2, 0]), 448)[0], []
     for kind, detector in detectors.items():
         found = detector(rgb)
-        found = found[found.scores >= detector.spec.confident]
+        found = found[found.scores >= detector.spec.score_threshold]
         panels.append(draw_boxes(rgb, found.boxes, found.labels))
         add_caption(panels[-1], kind, 0, 0, (255, 255, 255))
     return np.hstack([panels[0], np.full((len(rgb), 8, 3), 255, np.uint8), panels[1]])

@@ -32,7 +32,7 @@ from odtk.deploy import export
 from odtk.detections import LabelSet
 from odtk.formats import read_labels
 from odtk.images import write_image
-from odtk.inference.onnx_runtime import open_session
+from odtk.inference.runtimes.onnx import open_session
 from odtk.metrics.scoring import average_precision
 from odtk.scenes import car_park
 
@@ -225,7 +225,7 @@ def engines(model: Path, folder: Path) -> None:
 
     from benchmarks.retinanet import A100_MILLISECONDS, pictures, random_network, timed
     from odtk.models.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-    from odtk.models.folding import list_steps
+    from odtk.models.optimize.fold import list_steps
 
     print(torch.cuda.get_device_name())
     print("| Model | Eager PyTorch, FP32, no NMS | FP16 | INT8 | FP16 against eager |\n|---|---|---|---|---|")

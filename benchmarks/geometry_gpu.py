@@ -53,7 +53,7 @@ def _large_iou(name: str, a: torch.Tensor, b: torch.Tensor, target: str) -> Row:
 
 def rows(small: float, cpp: float) -> Iterator[Row]:
     """`small` and `cpp` are the times of IoU 20 x 900 on the GPU and in torchvision on one core."""
-    from odtk.geometry.gpu import nms_mask
+    from odtk.geometry._kernels.gpu import nms_mask
 
     yield SMALL[0], duration(small), f"{duration(cpp)} torchvision, 1 core", f"{cpp / small:.0f}×", SMALL[1]
     boxes, grid = cuda(scattered(200, 1090, 0), anchors(500_000))

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from odtk.cores import usable_cores
+from odtk._utils.cpu import usable_cores
 
 os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
 

@@ -12,25 +12,25 @@ import numpy as np
 import torch
 
 from benchmarks.timing import duration, print_table, processor, seconds
+from odtk._utils.device import default_device
+from odtk._utils.distributed import World
 from odtk.data.dataset import Dataset
 from odtk.data.loader import Batch
 from odtk.detections import Category
 from odtk.formats import read_labels
-from odtk.hardware import default_device
-from odtk.inference.torch_runtime import TorchRuntime
-from odtk.models.anchors import AnchorCoder
-from odtk.models.anchors_matching import match
+from odtk.inference.runtimes.torch import TorchRuntime
 from odtk.models.checkpoint import Checkpoint
 from odtk.models.coder import Targets
-from odtk.models.folding import list_steps
 from odtk.models.network import Network, build_body
-from odtk.models.nvidia import INPUT
+from odtk.models.optimize.fold import list_steps
+from odtk.models.retinanet.anchors import AnchorCoder
+from odtk.models.retinanet.matcher import match
+from odtk.models.retinanet.nvidia_checkpoint import INPUT
 from odtk.scenes import car_park, write_dataset
 from odtk.spec import AnchorSpec, ModelSpec
 from odtk.training import Settings
-from odtk.training.learner import Learner
 from odtk.training.recipe import Recipe, choose_recipe
-from odtk.world import World
+from odtk.training.step import Learner
 
 A100_MILLISECONDS = {  # as NVIDIA published them
     "ResNet18FPN": 9,
@@ -86,7 +86,7 @@ def latency(network: Network, pixels: np.ndarray) -> tuple[float, float, int]:
     whole, candidates = timed(lambda: runtime(pixels, threshold)), int((outputs.logits > least).sum())
     if not ON_GPU:
         return whole, timed(lambda: runtime._select(outputs, least)), candidates
-    from odtk.inference.cuda_graph import fixed_shape_rows
+    from odtk.inference.runtimes.cuda_graph import fixed_shape_rows
 
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

@@ -117,7 +117,7 @@ def seams(model: str, _: Path) -> Iterator[Row]:
     counts = []
     for x, y in np.random.default_rng(0).integers(0, 1024, (10, 2)):
         found = detector(np.pad(scene, ((y, 0), (x, 0), (0, 0))))
-        counts.append((found.scores >= detector.spec.confident).sum())
+        counts.append((found.scores >= detector.spec.score_threshold).sum())
     mean = np.mean(counts)
     spread = f"deviation {np.std(counts) / mean:.1%}, at most {np.abs(counts - mean).max() / mean:.1%} from the mean"
     yield "Count in that scene, at 10 random offsets", f"{min(counts)} to {max(counts)}: {spread}", "<= 1%"

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from odtk.cores import usable_cores
+from odtk._utils.cpu import usable_cores
 
 
 def seconds(work: Callable[[], object], *, budget: float = 0.5, at_least: int = 3) -> float:

@@ -5,8 +5,8 @@ import numpy as np
 
 from odtk.detections import Category, Detections
 from odtk.geometry import box_iou, from_opencv, to_corners
-from odtk.inference.runtime import CapacityReached
-from odtk.spec import InputSpec, ModelSpec
+from odtk.inference.runtimes.base import CapacityReached
+from odtk.spec import InputSpec, ModelSpec, Size
 
 CATEGORIES = (Category(3, "red"), Category(7, "green"))
 
@@ -14,11 +14,16 @@ CATEGORIES = (Category(3, "red"), Category(7, "green"))
 class Blobs:
     def __init__(self, fixed_size=None, capacity=None, batch_pixels=1 << 19, categories=CATEGORIES, **scaling):
         self.spec = ModelSpec("small", (), categories, InputSpec((256, 256), **{"object_size": 64.0} | scaling))
-        self.fixed_size, self.capacity, self.batch_pixels = fixed_size, capacity, batch_pixels
+        self.fixed_size, self.capacity, self.batch_pixels = (
+            fixed_size and Size(*fixed_size[::-1]),
+            capacity,
+            batch_pixels,
+        )
+        self.min_score_threshold = 0.0
         self.shapes, self.last = [], None
 
-    def __call__(self, pixels, score_threshold):
-        assert pixels.shape[1:3] == (self.fixed_size or tuple(self.spec.input.padded(n) for n in pixels.shape[1:3]))
+    def __call__(self, pixels, score_threshold, sizes=None):
+        assert Size.of(pixels[0]) == (self.fixed_size or tuple(map(self.spec.input.padded, Size.of(pixels[0]))))
         assert pixels.dtype == self.spec.input.dtype and pixels.shape[3] == self.spec.input.bands
         self.shapes.append(pixels.shape[:3])
         self.last = pixels

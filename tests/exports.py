@@ -39,7 +39,7 @@ def exported(model, folder):
 
 @cache
 def reference(model):
-    return odtk.Detector.load(model, device="cpu", full_precision=True)
+    return odtk.Detector.load(model, device="cpu", full_precision=True, score_threshold=0.05)
 
 
 def with_input(model, path, **fields):

@@ -10,16 +10,10 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
+from odtk._utils.atomic import PathLike
 from odtk.errors import OdtkError, require
-from odtk.files import PathLike
 from odtk.geometry import from_corners, to_corners, wrap_angle
-
-
-class Category(msgspec.Struct, frozen=True):
-    """A class of object, with the id that the user's label file gives it."""
-
-    id: int
-    name: str
+from odtk.spec import Category as Category
 
 
 class ImageInfo(msgspec.Struct, frozen=True, gc=False):

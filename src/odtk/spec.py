@@ -1,26 +1,48 @@
 """All that inference must know about a model besides its weights. Checkpoints and exports store it as JSON."""
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
-
-from odtk.detections import Category
 
 Arch = Literal["small", "large", "retinanet"]
 AngleEncoding = Literal["sincos", "delta"]
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
-SCORE_THRESHOLD = 0.05
-USUAL_THRESHOLD = 0.3
+SCORING_THRESHOLD = 0.05  # where result files that are meant for scoring start: AP needs the doubtful boxes too
+FALLBACK_THRESHOLD = 0.3  # a model's own threshold until validation has measured one
+MAX_RESIZE = 32_768
+
+
+class Category(msgspec.Struct, frozen=True):
+    """A class of object, with the id that the user's label file gives it."""
+
+    id: int
+    name: str
+
+
+class Size(NamedTuple):
+    """The size of an image, a window or a network's input, in pixels."""
+
+    width: int
+    height: int
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Size":
+        """The size of an (H, W) or (H, W, C) array."""
+        return cls(pixels.shape[1], pixels.shape[0])
+
+    @property
+    def area(self) -> int:
+        return self.width * self.height
 
 
 class InputSpec(msgspec.Struct, frozen=True):
     """How an image becomes the network's input: scaled, never stretched, then padded right and below."""
 
-    size: tuple[int, int]  # height and width that hold the scaled training images: an export's default size
+    height_width: tuple[int, int] = msgspec.field(name="size")  # `size`, in the order in which files store it
     scale: float = 1.0  # network pixels for one image pixel, unless `resize` is set
     resize: int | None = None  # scale each image to this short side...
     max_size: int | None = None  # ...or less, to keep its long side within this
@@ -29,6 +51,11 @@ class InputSpec(msgspec.Struct, frozen=True):
     mean: tuple[float, ...] = IMAGENET_MEAN  # one a band, in the pixels' own units
     std: tuple[float, ...] = IMAGENET_STD
     object_size: float = 256.0  # the longest training object, in network pixels
+
+    @property
+    def size(self) -> Size:
+        """What holds the scaled training images: an export's default size."""
+        return Size(*self.height_width[::-1])
 
     @property
     def bands(self) -> int:
@@ -68,7 +95,8 @@ class ModelSpec(msgspec.Struct, frozen=True):
     heading: bool = False
     anchors: AnchorSpec | None = None
     nms_iou: float = 0.5
-    confident: float = USUAL_THRESHOLD  # near the score with the best F1 in validation: for pictures and counts
+    # Near the score with the best F1 in validation.
+    score_threshold: float = msgspec.field(default=FALLBACK_THRESHOLD, name="confident")
     voting: bool = False  # each box is averaged with those of neighbouring cells, before NMS
 
     @property

@@ -1,6 +1,6 @@
 import pytest
 
-from odtk.inference.onnx_runtime import OnnxRuntime
+from odtk.inference.runtimes.onnx import OnnxRuntime
 from tests.exports import need_tensorrt
 
 
@@ -10,7 +10,7 @@ def test_it_prints_the_comparison(cli, cars, cars_model, tmp_path):
     assert "FP32, 352 x 320 pixels" in out
     assert "match, with a mean IoU of 1.0000" in out
     assert "rounded up to 320 352" in err
-    assert OnnxRuntime(tmp_path / "a.onnx").fixed_size == (320, 352)
+    assert OnnxRuntime(tmp_path / "a.onnx").fixed_size == (352, 320)
 
 
 def test_nvidias_flags(cli, cars, cars_model, tmp_path):

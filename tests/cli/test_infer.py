@@ -6,8 +6,8 @@ import sys
 import numpy as np
 import pytest
 
+from odtk._utils.atomic import claimed
 from odtk.detections import Category
-from odtk.files import claimed
 from odtk.formats import read_labels
 from odtk.images import read_image, write_image
 from tests.blobs import Blobs, paint, scatter

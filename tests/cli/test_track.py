@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from odtk.files import claimed
+from odtk._utils.atomic import claimed
 from tests.videos import FRAMES, find_bright, write_video
 
 

@@ -9,11 +9,11 @@ import torch
 from PIL import Image
 
 from odtk.data.augment import Augmentation
+from odtk.data.cache import ImageStore
 from odtk.data.dali import check_dali, dali_batches, dali_images
 from odtk.data.dataset import Dataset
 from odtk.data.loader import Share, load_batches
-from odtk.data.sampling import Sampler
-from odtk.data.store import ImageStore
+from odtk.data.sampler import Sampler
 from odtk.errors import OdtkError
 from odtk.formats import read_labels
 from odtk.images import read_image

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from odtk import OdtkError
-from odtk.data import store as store_module
+from odtk.data import cache as store_module
 from odtk.data.augment import PRESETS, Augmentation
+from odtk.data.cache import ImageStore
 from odtk.data.loader import Share, load_batches
-from odtk.data.sampling import Sampler
-from odtk.data.store import ImageStore
+from odtk.data.sampler import Sampler
 from odtk.spec import InputSpec, ModelSpec
 
 TURNS = Augmentation(quarter_turns=1, free_turns=0.7, zoom=1.4)

@@ -9,7 +9,7 @@ import pytest
 import odtk
 from odtk.deploy import export
 from odtk.images import read_image
-from odtk.inference.onnx_runtime import open_session
+from odtk.inference.runtimes.onnx import open_session
 from tests.exports import assert_same, need, pictures, reference, with_input
 
 STAND_IN = Path(__file__).with_name("deepstream")

@@ -7,8 +7,8 @@ import torch
 import odtk
 from odtk.deploy import export
 from odtk.images import read_image
-from odtk.inference import tensorrt_runtime
-from odtk.inference.tensorrt_runtime import TensorRTRuntime, engine_info
+from odtk.inference.runtimes import tensorrt as tensorrt_runtime
+from odtk.inference.runtimes.tensorrt import TensorRTRuntime, engine_info
 from tests.exports import assert_alike, exported, need_tensorrt, pictures, reference
 
 PRECISIONS = ["fp32", "fp16", "int8"]

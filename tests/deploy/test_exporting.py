@@ -10,12 +10,12 @@ from odtk.deploy import export
 from odtk.deploy.comparison import compare, generated_frame
 from odtk.detections import Category
 from odtk.images import read_image
-from odtk.inference.onnx_runtime import OnnxRuntime
-from odtk.inference.runtime import CapacityReached
-from odtk.inference.torch_runtime import TorchRuntime
+from odtk.inference.runtimes.base import CapacityReached
+from odtk.inference.runtimes.onnx import OnnxRuntime
+from odtk.inference.runtimes.torch import TorchRuntime
 from odtk.models.checkpoint import Checkpoint, save_checkpoint
-from odtk.models.folding import list_steps
 from odtk.models.network import Network, build_body
+from odtk.models.optimize.fold import list_steps
 from odtk.spec import AnchorSpec, InputSpec, ModelSpec
 from tests.exports import assert_alike, assert_same, exported, pictures, reference, with_input
 
@@ -36,7 +36,7 @@ def test_the_file_is_one_standard_graph_that_describes_itself(cars_model, tmp_pa
         for each in (*model.graph.input, *model.graph.output)
     }
     assert shapes == {
-        "pixels": ["batch", *reference(cars_model).spec.input.size, 3],
+        "pixels": ["batch", *reference(cars_model).spec.input.height_width, 3],
         "boxes": ["batch", 1000, 5],
         "scores": ["batch", 1000],
         "labels": ["batch", 1000],

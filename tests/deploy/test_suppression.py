@@ -9,7 +9,7 @@ from shapely import affinity
 import odtk
 from odtk.deploy.builder import Graph, Value
 from odtk.deploy.suppression import suppress
-from odtk.inference.onnx_runtime import open_session
+from odtk.inference.runtimes.onnx import open_session
 
 
 def run(boxes, scores, iou=0.5, capacity=1000):

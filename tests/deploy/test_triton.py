@@ -18,7 +18,7 @@ from odtk.deploy import export, triton
 from odtk.deploy.torchscript import TorchScriptRuntime
 from odtk.detections import Category
 from odtk.images import read_image
-from odtk.inference.exported import decode_info
+from odtk.inference.runtimes.export_format import decode_info
 from tests.exports import assert_same, exported, need, pictures, reference
 
 

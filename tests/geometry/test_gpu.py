@@ -12,7 +12,7 @@ from odtk import OdtkError
 from odtk.geometry import best_matches, box_iou, nms, nms_batch, ops, paired_iou
 from tests.geometry.samples import clustered, scattered
 
-gpu = pytest.importorskip("odtk.geometry.gpu", reason="needs Triton")
+gpu = pytest.importorskip("odtk.geometry._kernels.gpu", reason="needs Triton")
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 SCALE = 1 if INTERPRETED else 20
 
@@ -75,7 +75,7 @@ def test_nms_with_tied_scores(put, count, classes):
 
 
 def test_nms_over_a_batch_and_many_chunks(put, monkeypatch):
-    monkeypatch.setattr("odtk.geometry.gpu_nms._CHUNK", 1 if INTERPRETED else 8)
+    monkeypatch.setattr("odtk.geometry._kernels.gpu_nms._CHUNK", 1 if INTERPRETED else 8)
     rng, count = np.random.default_rng(4), 40 * SCALE
     boxes = np.stack([clustered(rng, count, 20), clustered(rng, count, 10)]).astype(np.float32)
     scores, labels = rng.random((2, count)), rng.integers(2, size=(2, count))

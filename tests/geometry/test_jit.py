@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from odtk.geometry import box_iou, cpu, nms
+from odtk.geometry import box_iou, nms
+from odtk.geometry._kernels import cpu
 from tests.geometry.samples import scattered
 
 BOXES = scattered(np.random.default_rng(0), 800, 300)
@@ -36,9 +37,9 @@ print(len(g.cpu._sweep.stats.cache_hits))
 
 def test_the_cache_outlives_an_unwritable_package_and_notices_a_changed_helper(tmp_path):
     (tmp_path / "__pycache__").touch()  # a file in the folder's place stops even root
-    helper = "from odtk.geometry.jit import inline\n@inline\ndef number(): return {}"
+    helper = "from odtk.geometry._kernels.jit import inline\n@inline\ndef number(): return {}"
     (tmp_path / "user.py").write_text(
-        "from odtk.geometry.jit import kernel\nfrom helper import number\n@kernel\ndef run(): return number()"
+        "from odtk.geometry._kernels.jit import kernel\nfrom helper import number\n@kernel\ndef run(): return number()"
     )
     for number, hits in ((1, 0), (1, 1), (2, 0)):
         (tmp_path / "helper.py").write_text(helper.format(number))

@@ -9,7 +9,7 @@ from odtk import Detector, OdtkError
 from odtk.detections import LabelSet
 from odtk.formats import read_labels
 from odtk.images import write_image
-from odtk.inference.runtime import runtime_kind
+from odtk.inference.runtimes.base import runtime_kind
 from tests.blobs import Blobs, assert_same_objects, paint, scatter
 
 BOX = [60, 40, 50, 20, 0.4]

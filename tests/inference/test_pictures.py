@@ -33,7 +33,7 @@ def test_crops_without_a_heading_lie_on_their_long_side_and_may_leave_the_image(
 
 
 def test_a_large_scene_is_drawn_smaller_in_strips(monkeypatch):
-    monkeypatch.setattr("odtk.sources._STRIP_PIXELS", 10_000)
+    monkeypatch.setattr("odtk.images.windows._STRIP_PIXELS", 10_000)
     image = np.zeros((403, 599, 3), np.uint8)
     image[300:, :, 2] = 200
     drawn = pictures.picture(image, one([300, 150, 120, 60, 0]), 200)

@@ -3,10 +3,10 @@ import torch
 
 from odtk import OdtkError
 from odtk.detections import Category
+from odtk.models.anchor_free.model import PRESETS
 from odtk.models.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-from odtk.models.folding import list_steps
 from odtk.models.network import Network, build_body
-from odtk.models.pyramid import PRESETS
+from odtk.models.optimize.fold import list_steps
 from odtk.spec import InputSpec, ModelSpec
 
 

@@ -12,8 +12,8 @@ import pytest
 
 import odtk
 from odtk.detections import Category
+from odtk.models.anchor_free.model import PRESETS
 from odtk.models.network import build_body
-from odtk.models.pyramid import PRESETS
 from odtk.spec import InputSpec, ModelSpec
 
 HERE = Path(__file__).parent

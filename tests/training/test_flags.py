@@ -104,7 +104,7 @@ def test_several_backbones_and_other_anchors(prepare):
         "--anchor-angles -0.5 0.5 --angle-encoding delta --anchor-ious 0.3 0.6"
     )
     assert run.spec.anchors == AnchorSpec((1, 4), (3,), (-0.5, 0.5), "delta", (0.3, 0.6))
-    assert run.learner.network(run.batch.pixels[:1, :128, :128]).values.shape == (1, 2 * 341 * 4, 5)
+    assert run.learner.network(run.batch.pixels[:1, :128, :128]).regression.shape == (1, 2 * 341 * 4, 5)
     assert run.learner.step(run.batch, 0.001, 0).min() > 0
 
 
@@ -128,7 +128,7 @@ def test_schedule_and_model_flags(prepare, model):
 @pytest.fixture
 def plans(prepare, monkeypatch):
     """Many samples' 2 x 2 maps and tints, and the short sides of their images."""
-    from odtk.data.sampling import Sampler
+    from odtk.data.sampler import Sampler
 
     def run(flags):
         samplers, plan = [], Sampler.plan

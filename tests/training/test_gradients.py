@@ -3,8 +3,8 @@ import torch
 
 from odtk.data.loader import Batch
 from odtk.detections import Category
+from odtk.models.anchor_free.model import PRESETS
 from odtk.models.network import Network, build_body
-from odtk.models.pyramid import PRESETS
 from odtk.spec import InputSpec, ModelSpec
 from odtk.training.gradients import Gradients, GraphedGradients
 

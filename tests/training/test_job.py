@@ -21,7 +21,7 @@ import odtk
 from odtk.models.checkpoint import load_checkpoint
 from odtk.scenes import write_dataset
 from odtk.training.history import History
-from odtk.training.learner import Learner
+from odtk.training.step import Learner
 from tests.shapes import squares
 
 QUICK = {"backbone_weights": "random", "crop": 64, "batch": 2, "device": "cpu"}

@@ -14,7 +14,7 @@ def matched(detector, scenes, least=None):
     rows, count = [], 0
     for pixels, boxes, _ in scenes:
         found = detector(pixels)
-        found = found[found.scores >= (least or detector.spec.confident)]
+        found = found[found.scores >= (least or detector.spec.score_threshold)]
         iou = odtk.box_iou(boxes, found.boxes)
         rows.append((boxes, found.boxes[iou.argmax(1)], iou.max(1)))
         count += len(found)

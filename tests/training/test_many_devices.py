@@ -10,10 +10,10 @@ import msgspec
 import pytest
 import torch
 
+from odtk._utils.distributed import World, run_everywhere, spawn
 from odtk.errors import OdtkError
 from odtk.models.checkpoint import load_checkpoint
 from odtk.training.history import History
-from odtk.world import World, run_everywhere, spawn
 from tests.training import workers
 
 

@@ -8,9 +8,9 @@ from unittest.mock import patch
 import torch
 
 from odtk.errors import OdtkError
-from odtk.training import Settings
+from odtk.training import TrainingSettings
 from odtk.training.job import _train
-from odtk.training.learner import Learner
+from odtk.training.step import Learner
 
 MODELS = {"small": {}, "retinanet": {"backbone": "MobileNetV2FPN", "crop": 128}}
 
@@ -21,7 +21,7 @@ def small_run(cars):
 
 
 def train(cars, path, world, **settings):
-    return _train(path, Settings(**small_run(cars) | settings), monotonic(), world)
+    return _train(path, TrainingSettings(**small_run(cars) | settings), monotonic(), world)
 
 
 class Stepped(Exception):
@@ -68,4 +68,4 @@ def die_in_step_five(cars, path, world):
 def fail_in_the_second(world):
     if world.rank == 1:
         raise OdtkError("b.jpg: damaged")
-    world.agree(0)
+    world.all_reduce_max(0)

@@ -1,6 +1,7 @@
 """The `odtk` command. Modules here parse and print; each imports its work only once it is run."""
 
 import io
+import logging
 import os
 import re
 import sys
@@ -9,8 +10,10 @@ from importlib.metadata import version
 
 from cyclopts import App, Parameter
 
-from odtk.console import note
-from odtk.errors import OdtkError
+from odtk._utils.console import logging_to_console
+from odtk.errors import OdtkError, command_line_wording
+
+logger = logging.getLogger(__name__)
 
 COMMANDS = {  # listed without importing them
     "demo": "Train and score on a generated car park.",
@@ -51,6 +54,8 @@ def _take_master(arguments: list[str]) -> list[str]:
     return rest
 
 
+@logging_to_console()
+@command_line_wording()
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. A fault in the input ends in one line and exit code 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -61,13 +66,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except (OdtkError, OSError) as error:
-        note(f"odtk: error: {error}")
+        logger.error(f"odtk: error: {error}")
         sys.exit(1)
     except Exception as error:
         # NumPy, torch on each device, OpenCV and ONNX Runtime share no class for this.
         if not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
             raise
-        note("odtk: error: out of memory; try a smaller --batch, --crop or --size, or smaller files")
+        logger.error("odtk: error: out of memory; try a smaller --batch, --crop or --size, or smaller files")
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -15,7 +15,7 @@ def demo(*, output: Path = Path("odtk-demo"), minutes: float = 1.5, backbone_wei
     backbone_weights
         imagenet (downloaded), random, or a file of timm weights.
     """
-    from odtk.demo import run_demo
+    from odtk.cli.demo_job import run_demo
 
     report, picture = run_demo(output, minutes, backbone_weights)
     print(report.table())

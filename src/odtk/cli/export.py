@@ -5,10 +5,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from odtk.deploy import Settings
+from odtk.deploy import ExportSettings
 
 
-def export(model: Path, out: Path, /, *, settings: Annotated[Settings, Parameter(name="*")] = Settings()) -> None:  # noqa: B008
+def export(
+    model: Path, out: Path, /, *, settings: Annotated[ExportSettings, Parameter(name="*")] = ExportSettings()
+) -> None:  # noqa: B008
     """Export a model to ONNX, a TensorRT engine, a Triton repository or DeepStream.
 
     Parameters
@@ -19,7 +21,7 @@ def export(model: Path, out: Path, /, *, settings: Annotated[Settings, Parameter
         An .onnx, .plan or .engine file, or a folder for --to triton or --to deepstream.
     """
     from odtk import deploy
-    from odtk.inference.runtime import import_torch_for
+    from odtk.inference.runtimes.base import import_torch_for
 
     import_torch_for(model)
     print(deploy.export(model, out, **vars(settings)))

@@ -1,17 +1,19 @@
 """`odtk infer`."""
 
+import logging
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from odtk.console import note
 from odtk.errors import OdtkError
-from odtk.inference.settings import Settings
+from odtk.inference.job.settings import InferSettings
 
-_DEFAULTS = Settings()
+logger = logging.getLogger(__name__)
+
+_DEFAULTS = InferSettings()
 
 
-def infer(model: str, /, *, settings: Annotated[Settings, Parameter(name="*")] = _DEFAULTS) -> None:
+def infer(model: str, /, *, settings: Annotated[InferSettings, Parameter(name="*")] = _DEFAULTS) -> None:
     """Find objects in images of any size.
 
     Parameters
@@ -21,7 +23,7 @@ def infer(model: str, /, *, settings: Annotated[Settings, Parameter(name="*")] =
     """
     from collections import Counter
 
-    from odtk.inference import job
+    from odtk.inference.job import run as job
 
     if (outcome := job.infer(model, settings)) is None:
         return
@@ -36,7 +38,7 @@ def infer(model: str, /, *, settings: Annotated[Settings, Parameter(name="*")] =
     if outcome.report is None:
         print(summary)
     else:
-        note(summary)
+        logger.info(summary)
         print(outcome.report.table())
     if outcome.failures:
         raise OdtkError(

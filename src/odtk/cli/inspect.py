@@ -1,10 +1,12 @@
 """`odtk inspect`."""
 
+import logging
 from pathlib import Path
 
 from odtk.cli.options import BoxForm, RotatedBbox
-from odtk.console import note
 from odtk.errors import OdtkError
+
+logger = logging.getLogger(__name__)
 
 
 def inspect(
@@ -44,6 +46,6 @@ def inspect(
         rotated_bbox=rotated_bbox,
     )
     print(found.summary())
-    note(f"wrote {', '.join(map(str, found.save(output)))}")
+    logger.info(f"wrote {', '.join(map(str, found.save(output)))}")
     if fatal := [each for each in found.problems if each.fatal]:
         raise OdtkError(f"{len(fatal):,} of these problems would stop training; the first is {fatal[0]}")

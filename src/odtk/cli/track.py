@@ -1,6 +1,7 @@
 """`odtk track`."""
 
 import json
+import logging
 import signal
 import sys
 from collections.abc import Iterator
@@ -11,8 +12,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from odtk.console import note
 from odtk.errors import OdtkError
+
+logger = logging.getLogger(__name__)
 
 Shapes = Annotated[list[str] | None, Parameter(consume_multiple=False, allow_leading_hyphen=True)]
 
@@ -96,7 +98,7 @@ def track(
         Print the counts as one JSON object.
     """
     from odtk.inference import Detector
-    from odtk.inference.runtime import import_torch_for
+    from odtk.inference.runtimes.base import import_torch_for
     from odtk.tracking import track_video
     from odtk.tracking.video import default_stem
 
@@ -118,7 +120,7 @@ def track(
         )
     print(json.dumps({"frames": summary.frames, **summary.counts.as_dict()}) if as_json else summary.counts.table())
     if summary.frames:
-        note(f"Wrote {summary.frames:,} frames to {table}{f' and {drawn}' if drawn else ''}")
+        logger.info(f"Wrote {summary.frames:,} frames to {table}{f' and {drawn}' if drawn else ''}")
     if stop.is_set():
         sys.exit(130)
     if summary.fault:

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from odtk import training
 
 
-def train(model: Path, /, *, settings: Annotated[training.Settings, Parameter(name="*")]) -> None:
+def train(model: Path, /, *, settings: Annotated[training.TrainingSettings, Parameter(name="*")]) -> None:
     """Train a detector on labelled images.
 
     Parameters

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from odtk.pixels import with_all_bands
+from odtk.images.preprocess import with_all_bands
 from odtk.spec import InputSpec
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from odtk.cores import usable_cores
+from odtk._utils.cpu import usable_cores
 from odtk.data.dataset import Dataset
 from odtk.data.loader import Batch, Share, label_batch
-from odtk.data.sampling import Plan, Sampler
+from odtk.data.sampler import Plan, Sampler
 from odtk.errors import OdtkError, require
 from odtk.images import image_size, read_image
 from odtk.spec import InputSpec

@@ -7,11 +7,11 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from odtk._utils.atomic import PathLike
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
-from odtk.files import PathLike
 from odtk.images import image_size, locate_images, read_image
-from odtk.sources import unchecked
+from odtk.images.windows import unchecked
 
 
 @dataclass(frozen=True)

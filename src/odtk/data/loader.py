@@ -12,9 +12,9 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from odtk.data.augment import warp
-from odtk.data.mixing import mix
-from odtk.data.sampling import Plan, Sampler
-from odtk.data.store import ImageStore
+from odtk.data.cache import ImageStore
+from odtk.data.mixup import mix
+from odtk.data.sampler import Plan, Sampler
 from odtk.errors import OdtkError
 
 

@@ -8,17 +8,17 @@ import msgspec
 import numpy as np
 import onnx
 
-from odtk.console import progress_bar
+from odtk._utils.atomic import PathLike, replacing
+from odtk._utils.console import progress_bar
 from odtk.deploy.builder import Graph, Value
 from odtk.deploy.precision import Range, activations
 from odtk.errors import OdtkError
-from odtk.files import PathLike, replacing
 from odtk.images import list_images
-from odtk.inference.exported import ExportInfo
-from odtk.inference.frames import padded
-from odtk.inference.onnx_runtime import open_session
-from odtk.pixels import rescale
-from odtk.sources import opened, size_of
+from odtk.images.preprocess import rescale
+from odtk.images.windows import opened, size_of
+from odtk.inference.batching import padded
+from odtk.inference.runtimes.export_format import ExportInfo
+from odtk.inference.runtimes.onnx import open_session
 
 VERSION = 1
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from odtk.detections import Detections
 from odtk.geometry import box_iou
-from odtk.inference.exported import ExportedRuntime, ExportInfo
-from odtk.inference.runtime import CapacityReached, Runtime
+from odtk.inference.runtimes.base import CapacityReached, Runtime
+from odtk.inference.runtimes.export_format import ExportedRuntime, ExportInfo
 from odtk.scenes import car_park
 
 _SAME_BOX = 0.5  # IoU

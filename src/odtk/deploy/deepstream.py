@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from odtk._utils.atomic import replacing
 from odtk.errors import OdtkError
-from odtk.files import replacing
-from odtk.inference.exported import ExportInfo
+from odtk.inference.runtimes.export_format import ExportInfo
 from odtk.spec import InputSpec
 
 _COLOUR_FORMATS = {3: 0, 1: 2}  # by the number of bands: RGB, GRAY
@@ -46,7 +46,7 @@ custom-lib-path=libodtk_parser.so
 parse-bbox-func-name=NvDsInferParseOdtk{"Heading" if spec.heading else ""}
 
 [class-attrs-all]
-pre-cluster-threshold={max(spec.confident, info.score_threshold):.3g}
+pre-cluster-threshold={max(spec.score_threshold, info.score_threshold):.3g}
 topk={info.capacity}
 """
     labels = "".join(" ".join(each.replace(";", ",").split()) + "\n" for each in spec.names)  # ";" parts two labels

@@ -4,8 +4,8 @@ import torch
 from msgspec.structs import replace
 
 from odtk.errors import OdtkError
-from odtk.inference.exported import INPUT, ExportInfo
-from odtk.inference.tensorrt_runtime import LIBRARIES, engine_name, installed, library
+from odtk.inference.runtimes.export_format import INPUT, ExportInfo
+from odtk.inference.runtimes.tensorrt import LIBRARIES, engine_name, installed, library
 
 
 def choose_library() -> str:

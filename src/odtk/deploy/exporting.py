@@ -1,29 +1,31 @@
 """From a checkpoint, or an earlier export, to files for deployment."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from msgspec.structs import replace
 
-from odtk.console import note
+from odtk._utils.atomic import replacing
 from odtk.deploy import deepstream, triton
 from odtk.deploy.calibration import calibrate, sample_frames
 from odtk.deploy.comparison import Agreement, compare, generated_frame
 from odtk.deploy.engine import build_engine, choose_library
 from odtk.deploy.graph import assemble
 from odtk.deploy.planning import Plan, describe
-from odtk.deploy.settings import Settings
+from odtk.deploy.settings import ExportSettings
 from odtk.deploy.torchscript import TorchScriptRuntime, to_torchscript
 from odtk.deploy.tracing import trace
 from odtk.errors import OdtkError
-from odtk.files import replacing
-from odtk.inference.exported import ExportedRuntime, ExportInfo
-from odtk.inference.onnx_runtime import OnnxRuntime, with_free_size
-from odtk.inference.runtime import Runtime
-from odtk.inference.tensorrt_runtime import TensorRTRuntime, engine_info
-from odtk.inference.torch_runtime import TorchRuntime
+from odtk.inference.runtimes.base import Runtime
+from odtk.inference.runtimes.export_format import ExportedRuntime, ExportInfo
+from odtk.inference.runtimes.onnx import OnnxRuntime, with_free_size
+from odtk.inference.runtimes.tensorrt import TensorRTRuntime, engine_info
+from odtk.inference.runtimes.torch import TorchRuntime
 from odtk.models.checkpoint import Checkpoint, load_checkpoint
+
+logger = logging.getLogger(__name__)
 
 _IMAGES_COMPARED = 4
 
@@ -42,7 +44,7 @@ class Export:
         return f"{self.path}: {info.precision.upper()}, {info.size[1]} x {info.size[0]} pixels\n{self.comparison}"
 
 
-def run(model: Path, out: Path, plan: Plan, settings: Settings) -> Export:
+def run(model: Path, out: Path, plan: Plan, settings: ExportSettings) -> Export:
     if plan.to == "triton":
         triton.check_repository(out, plan.name)
     builds = plan.form == "tensorrt" and plan.source != "tensorrt"
@@ -70,11 +72,13 @@ def run(model: Path, out: Path, plan: Plan, settings: Settings) -> Export:
     agreement = compare(reference, _opened(path, info, plan), frames or [generated_frame(info)])
     where = f"{len(frames)} image(s) of {images}" if frames else "a generated picture"
     if agreement.matched < 0.9 and info.precision != "fp32":
-        note("Many boxes differ at this precision. Score the export with `odtk infer --annotations` before using it.")
+        logger.warning(
+            "Many boxes differ at this precision. Score the export with `odtk infer --annotations` before using it."
+        )
     return Export(out, info, agreement, f"Against {model} on {where}: {agreement}.")
 
 
-def _earlier(model: Path, plan: Plan, settings: Settings) -> ExportInfo:
+def _earlier(model: Path, plan: Plan, settings: ExportSettings) -> ExportInfo:
     if plan.source == "tensorrt":
         return engine_info(model.read_bytes(), model)
     info = OnnxRuntime(model, "cpu").info
@@ -87,7 +91,7 @@ def _earlier(model: Path, plan: Plan, settings: Settings) -> ExportInfo:
     return replace(info, max_batch=settings.dynamic_batch_opts[2])
 
 
-def _convert(checkpoint: Checkpoint, info: ExportInfo, settings: Settings) -> tuple[bytes, ExportInfo]:
+def _convert(checkpoint: Checkpoint, info: ExportInfo, settings: ExportSettings) -> tuple[bytes, ExportInfo]:
     if info.target == "torchscript":
         return to_torchscript(checkpoint.network(), info)
     parts, ranges = trace(checkpoint.network(), info.size), {}
@@ -98,14 +102,14 @@ def _convert(checkpoint: Checkpoint, info: ExportInfo, settings: Settings) -> tu
     return assemble(parts, info, ranges).SerializeToString(), info
 
 
-def _write(out: Path, content: bytes, info: ExportInfo, plan: Plan, settings: Settings) -> Path:
+def _write(out: Path, content: bytes, info: ExportInfo, plan: Plan, settings: ExportSettings) -> Path:
     """Returns where the model's own file went."""
     if plan.to == "deepstream":
         return deepstream.write_deepstream(out, plan.name, content, info, settings.dynamic_batch_opts[0])
     if plan.to == "triton":
         python = settings.backend == "python"
         if info.builder.startswith("tensorrt_rtx") and not python:
-            note("Triton's tensorrt backend cannot load an engine of TensorRT-RTX: add --backend python.")
+            logger.warning("Triton's tensorrt backend cannot load an engine of TensorRT-RTX: add --backend python.")
         if info.takes_smaller:
             content = with_free_size(content)
         return triton.write_repository(out, plan.name, content, info, plan.form, python)

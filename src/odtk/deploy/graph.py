@@ -12,7 +12,7 @@ from odtk.deploy.precision import Range, to_half, to_int8
 from odtk.deploy.stem import reading_bytes, reading_rows
 from odtk.deploy.suppression import columns, suppress
 from odtk.deploy.tracing import Parts
-from odtk.inference.exported import INPUT, METADATA_KEY, OUTPUTS, ExportInfo
+from odtk.inference.runtimes.export_format import INPUT, METADATA_KEY, OUTPUTS, ExportInfo
 
 BOX_CONVENTION = (
     "(cx, cy, w, h, theta) in input pixels and radians; y points down, the top-left corner is (0, 0), "

@@ -1,15 +1,17 @@
 """What an export's paths and options ask for, checked before any slow work."""
 
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from odtk.console import note
-from odtk.deploy.settings import Settings
-from odtk.errors import OdtkError, flag
-from odtk.inference.exported import ExportInfo, Precision, Target
-from odtk.inference.runtime import runtime_kind
-from odtk.spec import SCORE_THRESHOLD, ModelSpec
+from odtk.deploy.settings import ExportSettings
+from odtk.errors import OdtkError, option
+from odtk.inference.runtimes.base import runtime_kind
+from odtk.inference.runtimes.export_format import ExportInfo, Precision, Target
+from odtk.spec import SCORING_THRESHOLD, ModelSpec
+
+logger = logging.getLogger(__name__)
 
 LARGEST_SIDE, MOST_OBJECTS, LARGEST_BATCH = 8192, 3500, 1024  # TensorRT sorts at most 3840 values
 RETINANET_SIDE = 1280
@@ -25,7 +27,7 @@ class Plan:
     name: str
 
 
-def plan(model: Path, out: Path, settings: Settings) -> Plan:
+def plan(model: Path, out: Path, settings: ExportSettings) -> Plan:
     if not model.is_file():
         raise OdtkError(f"{model}: no such model file")
     source, suffix = runtime_kind(model), runtime_kind(out)
@@ -53,7 +55,7 @@ def plan(model: Path, out: Path, settings: Settings) -> Plan:
         if not ((source, form) == ("onnx", "tensorrt") or (to == "triton" and form == _USUAL_BACKEND[source])):
             raise OdtkError(f"{model}: is already exported, and cannot become that; give the checkpoint")
         if given := [field for field in _GRAPH_OPTIONS if getattr(settings, field) not in (None, False)]:
-            raise OdtkError(f"{flag(given[0])}: {model} is already exported; give the checkpoint")
+            raise OdtkError(f"{option(given[0])}: {model} is already exported; give the checkpoint")
     if form == "pytorch" and (settings.fp16 or settings.int8):
         raise OdtkError(
             "Triton's PyTorch backend gets FP32 only; for another precision add --backend tensorrt or onnxruntime"
@@ -66,7 +68,7 @@ def plan(model: Path, out: Path, settings: Settings) -> Plan:
     return Plan(source, to, form, name)
 
 
-def _check_options(settings: Settings) -> None:
+def _check_options(settings: ExportSettings) -> None:
     if len(given := [field for field in ("full_precision", "fp16", "int8") if getattr(settings, field)]) > 1:
         raise OdtkError(f"{' and '.join(map(flag, given))}: give only one")
     if settings.int8 != bool(settings.calibration_images or settings.calibration_table):
@@ -82,7 +84,7 @@ def _check_options(settings: Settings) -> None:
         raise OdtkError(f"--max-objects {settings.max_objects}: must be from 1 to {MOST_OBJECTS}")
 
 
-def describe(spec: ModelSpec, plan: Plan, settings: Settings) -> ExportInfo:
+def describe(spec: ModelSpec, plan: Plan, settings: ExportSettings) -> ExportInfo:
     """The export that these options make of a checkpoint."""
     target: Target = "torchscript" if plan.form == "pytorch" else "onnx"
     if plan.to == "deepstream":
@@ -98,21 +100,23 @@ def describe(spec: ModelSpec, plan: Plan, settings: Settings) -> ExportInfo:
         _size(spec, settings),
         spec.input.dtype if own_type and target != "deepstream" else "float32",
         precision,
-        settings.score_threshold or SCORE_THRESHOLD,
+        settings.score_threshold or SCORING_THRESHOLD,
         settings.max_objects or 1000,
         target,
         max_batch=settings.dynamic_batch_opts[2],
     )
 
 
-def _size(spec: ModelSpec, settings: Settings) -> tuple[int, int]:
+def _size(spec: ModelSpec, settings: ExportSettings) -> tuple[int, int]:
     if settings.size is None:
-        sides = [RETINANET_SIDE] if spec.arch == "retinanet" else list(spec.input.size)
+        sides = [RETINANET_SIDE] if spec.arch == "retinanet" else list(spec.input.height_width)
     else:
         sides = [settings.size] if isinstance(settings.size, int) else list(settings.size)
     if len(sides) not in (1, 2) or not all(1 <= side <= LARGEST_SIDE for side in sides):
         raise OdtkError(f"--size {' '.join(map(str, sides))}: must be [HEIGHT] WIDTH, each from 1 to {LARGEST_SIDE}")
     size = spec.input.padded(sides[0]), spec.input.padded(sides[-1])
     if size != (sides[0], sides[-1]):
-        note(f"The size is rounded up to {size[0]} {size[1]}, as this model takes multiples of {spec.input.multiple}.")
+        logger.warning(
+            f"The size is rounded up to {size[0]} {size[1]}, as this model takes multiples of {spec.input.multiple}."
+        )
     return size

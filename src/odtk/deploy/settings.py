@@ -6,7 +6,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ExportSettings:
     to: Literal["onnx", "tensorrt", "triton", "deepstream"] | None = None
     """What to write, where OUT's suffix does not say. With tensorrt and .onnx: the graph an engine is built from."""
     size: list[int] | None = None

@@ -9,9 +9,9 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor, nn
 
+from odtk._utils.atomic import PathLike
 from odtk.deploy.suppression import CANDIDATES_AN_OBJECT
-from odtk.files import PathLike
-from odtk.inference.exported import OUTPUTS, ExportedRuntime, ExportInfo
+from odtk.inference.runtimes.export_format import OUTPUTS, ExportedRuntime, ExportInfo
 from odtk.models.network import Network
 
 

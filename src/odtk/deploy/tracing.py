@@ -93,9 +93,9 @@ def trace(network: Network, size: tuple[int, int]) -> Parts:
     flatten = _trace(_Function(lambda *maps: network.coder.flatten(maps)[:2]), maps)
 
     def boxes(logits: Tensor, values: Tensor, places: Tensor, labels: Tensor) -> Tensor:
-        return network.boxes(outputs._replace(logits=logits, values=values), places, labels)
+        return network.boxes(outputs._replace(logits=logits, regression=values), places, labels)
 
     block = [torch.zeros(1, min(BLOCK, outputs.logits.numel()), dtype=torch.int64) for _ in range(2)]
-    decode = _trace(_Function(boxes), [outputs.logits, outputs.values, *block])
+    decode = _trace(_Function(boxes), [outputs.logits, outputs.regression, *block])
     shapes = [tuple(each.shape[1:]) for each in maps]
     return Parts(_simplified(body).graph, flatten.graph, decode.graph, len(outputs.priors), shapes)

@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from odtk._utils.atomic import replacing
 from odtk.errors import OdtkError
-from odtk.files import replacing
-from odtk.inference.exported import INPUT, METADATA_KEY, OUTPUTS, ExportInfo
-from odtk.inference.triton_runtime import NETWORK, triton_type
+from odtk.inference.runtimes.export_format import INPUT, METADATA_KEY, OUTPUTS, ExportInfo
+from odtk.inference.runtimes.triton_server import NETWORK, triton_type
 
 TEMPLATES = Path(__file__).with_name("templates")
 FILES = {"onnxruntime": "model.onnx", "tensorrt": "model.plan", "pytorch": "model.pt"}  # each backend's default

@@ -1,5 +1,6 @@
 """Gathers a reader's images and shapes into a LabelSet, so that each format only has to parse."""
 
+import logging
 from array import array
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -9,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from odtk.console import note
 from odtk.detections import Category, ImageInfo, LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.checks import place_of
 from odtk.formats.outlines import fit_outlines, fit_quads
 from odtk.formats.source import Source
 from odtk.images import image_size
+
+logger = logging.getLogger(__name__)
 
 
 class Tag(NamedTuple):
@@ -111,7 +113,7 @@ class Collector:
     def finish(self, classes: Sequence[str] = (), first_id: int = 1, heading: bool = False) -> LabelSet:
         """The label set. `classes` are those that the file declares; others follow in alphabetical order."""
         for what, count in self.skipped.items():
-            note(f"{self.source.path}: left out {count:,} {what}")
+            logger.warning(f"{self.source.path}: left out {count:,} {what}")
         names = list(dict.fromkeys([*classes, *sorted(self._classes)]))
         order = {name: index for index, name in enumerate(names)}
         tags = np.frombuffer(self._tags).reshape(-1, 7)

@@ -1,9 +1,9 @@
 """DOTA: one text file an image, `x1 y1 ... x4 y4 class difficult`; and Task 1 results, one file a class."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from odtk.console import note
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats import output
@@ -11,6 +11,8 @@ from odtk.formats.collector import Collector, Tag
 from odtk.formats.outlines import corners_of
 from odtk.formats.source import Source
 from odtk.formats.text import lines
+
+logger = logging.getLogger(__name__)
 
 _DIFFICULT = {"0": False, "1": True, "2": True}  # the development kit's cutter gives 2 to objects that it has cut
 
@@ -57,7 +59,7 @@ def _class_names(labels: LabelSet) -> list[str]:
     if len({name.casefold() for name in names}) < len(names):
         raise OdtkError(f"{labels.source}: two classes would have one name in DOTA's format; rename one")
     if changed := [(each.name, name) for each, name in zip(labels.categories, names, strict=True) if each.name != name]:
-        note(f"DOTA's class names are single words: {changed[0][0]!r} is written as {changed[0][1]!r}")
+        logger.warning(f"DOTA's class names are single words: {changed[0][0]!r} is written as {changed[0][1]!r}")
     return names
 
 

@@ -4,17 +4,19 @@ Each witness (the file's polygons, the pixels, the image borders) scores a sampl
 ruled out when another wins clearly, box by box. ODTK's form stands unless it is ruled out.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from odtk.console import note
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.box_forms import FORMS, ODTK, BoxForm
 from odtk.formats.source import Source
 from odtk.images import read_image
+
+logger = logging.getLogger(__name__)
 
 _SAMPLE = 240  # boxes put to each witness
 _MAX_IMAGES = 60
@@ -48,7 +50,7 @@ def settle(five: FiveNumbers, labels: LabelSet, source: Source, ours: bool) -> B
         return ODTK
     if source.box_form is not None:
         if source.box_form not in left:
-            note(f"{source.path}: read as {source.box_form}, as asked, though its own polygons fit {left[0]}")
+            logger.warning(f"{source.path}: read as {source.box_form}, as asked, though its own polygons fit {left[0]}")
         return source.box_form
 
     reasons = ["its polygons"] if left != FORMS else []
@@ -78,14 +80,16 @@ def settle(five: FiveNumbers, labels: LabelSet, source: Source, ours: bool) -> B
 
     if ODTK in left:
         if source.truth is None and len(turned) and in_doubt() and not ours:
-            note(f"{source.path}: read as ODTK's {ODTK.described}, which nothing confirms; --box-form settles it")
+            logger.warning(
+                f"{source.path}: read as ODTK's {ODTK.described}, which nothing confirms; --box-form settles it"
+            )
         return ODTK
     why = f"going by {' and '.join(reasons)}, its boxes are not ODTK's {ODTK.described}"
     if in_doubt():
         options = " or ".join(f"--box-form {form.option}" for form in left)
         hint = "" if source.image_folder or source.truth is not None else ", or --images so that the pixels can tell"
         raise OdtkError(f"{source.path}: {why}; pass {options}{hint}")
-    note(f"{source.path}: {why}; read as {left[0].described} (--box-form {left[0].option})")
+    logger.warning(f"{source.path}: {why}; read as {left[0].described} (--box-form {left[0].option})")
     return left[0]
 
 

@@ -1,5 +1,6 @@
 """GeoJSON: polygons on a map, placed in georeferenced images by their coordinates."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,16 +10,17 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from odtk.console import note
+from odtk._utils.atomic import PathLike
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
-from odtk.files import PathLike
 from odtk.formats.collector import Collector, Tag
 from odtk.formats.source import Source
 from odtk.formats.text import decode_json, is_set, read_bytes
 from odtk.geometry import to_corners, wrap_angle
 from odtk.images import list_images, locate_images
 from odtk.images.raster_grid import LON_LAT, Grid, ground_vectors, read_grid
+
+logger = logging.getLogger(__name__)
 
 _CLASS_KEYS = ("class", "class_name", "classname", "category", "label", "class_id", "type_id", "type")
 _NO_CLASS = "object"
@@ -239,7 +241,7 @@ def read(source: Source, paths: Sequence[Path]) -> LabelSet:
         if len(used) < len(shapes):
             found.skipped["features that lie on no image"] += len(shapes) - len(used)
     if (unused := len(grids) - len(started)) and source.truth is None:
-        note(f"{source.path}: left out {unused:,} images on which no feature lies")
+        logger.warning(f"{source.path}: left out {unused:,} images on which no feature lies")
     labels = found.finish()
     if heading and all(isinstance(each, int | float) for each in bearings):
         return _facing(labels, np.array(bearings), grids)

@@ -1,5 +1,6 @@
 """Folders of mask images, in which a value or colour marks one object, or one class."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from odtk.console import note
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.collector import Collector, Tag
@@ -16,6 +16,8 @@ from odtk.formats.outlines import pixel_corners
 from odtk.formats.source import Source
 from odtk.formats.text import read_text
 from odtk.images import read_image
+
+logger = logging.getLogger(__name__)
 
 SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
 LABEL_MAP = "labelmap.txt"
@@ -43,7 +45,9 @@ def read(source: Source, files: Sequence[Path]) -> LabelSet:
     named = _label_map(maps[0]) if maps else None
     masks = [_trace(file) for file in files]
     classes, instances, meaning = _meaning(masks, named, folder.absolute().name)
-    note(f"{source.path}: read as masks, {meaning}" + ("" if maps else f"; a {LABEL_MAP} there can name the classes"))
+    logger.warning(
+        f"{source.path}: read as masks, {meaning}" + ("" if maps else f"; a {LABEL_MAP} there can name the classes")
+    )
     if source.images is None and source.image_folder == folder.absolute():  # those are the masks themselves
         beside = folder.absolute().parent / "images"
         source = replace(source, images=beside if beside.is_dir() else None, guess_images=False)

@@ -1,5 +1,6 @@
 """What the writers of one text file an image share."""
 
+import logging
 import os
 import shutil
 import uuid
@@ -9,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from odtk.console import note
+from odtk._utils.atomic import writing
 from odtk.detections import ImageInfo, LabelSet
 from odtk.errors import OdtkError
-from odtk.files import writing
 from odtk.images.folders import walk, without_suffix
+
+logger = logging.getLogger(__name__)
 
 _UNSAFE = dict.fromkeys([*range(32), *map(ord, '<>:"|?*\x85\u2028\u2029')], "_")
 
@@ -67,4 +69,6 @@ def write_folder(folder: Path, files: Mapping[str, str], below: str = "") -> Non
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     if older := [name for name in walk(folder / below, (".txt",)) if below + name not in files]:
-        note(f"{folder / below}: also holds {len(older):,} older text files, such as {older[0]}, left as they were")
+        logger.warning(
+            f"{folder / below}: also holds {len(older):,} older text files, such as {older[0]}, left as they were"
+        )

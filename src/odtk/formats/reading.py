@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from odtk._utils.atomic import PathLike
 from odtk.detections import ImageInfo, LabelSet
 from odtk.errors import OdtkError
-from odtk.files import PathLike
 from odtk.formats import coco, cvat, dota, geojson, hrsc, icdar, label_studio, labelme, masks, table, voc, yolo
 from odtk.formats.checks import checked
 from odtk.formats.recognition import recognise

@@ -1,13 +1,15 @@
 """Joining detections to the labels that they are scored against."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
 
-from odtk.console import note
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.images.folders import match_names
+
+logger = logging.getLogger(__name__)
 
 
 def joined(found: LabelSet, truth: LabelSet) -> LabelSet:
@@ -22,7 +24,7 @@ def joined(found: LabelSet, truth: LabelSet) -> LabelSet:
             message = f"of {kind} that {truth.source} does not have, such as {names[lost[0]]!r}"
             if len(lost) == len(found):
                 raise OdtkError(f"{found.source}: all the detections are {message}")
-            note(f"{found.source}: left out {len(lost):,} detections {message}")
+            logger.warning(f"{found.source}: left out {len(lost):,} detections {message}")
     found = replace(found, images=truth.images, categories=truth.categories, image_index=image_index, labels=labels)
     return found.select((image_index >= 0) & (labels >= 0))
 

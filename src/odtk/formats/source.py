@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
+from odtk._utils.atomic import PathLike
 from odtk.detections import LabelSet
-from odtk.files import PathLike
 from odtk.formats.box_forms import BoxForm, parse_form
 from odtk.images import IMAGE_SUFFIXES, find_images
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from odtk._utils.atomic import PathLike, check_replaceable, replacing
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
-from odtk.files import PathLike, check_replaceable, replacing
 from odtk.formats import coco_writer, cvat, dota, geojson, table, yolo
 from odtk.formats.checks import checked
 from odtk.images.folders import walk

@@ -3,6 +3,7 @@
 Plain boxes (`class cx cy w h`) and polygons are read too. A number after the shape is a score.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from odtk.console import note
 from odtk.detections import Category, LabelSet
 from odtk.errors import OdtkError
 from odtk.formats import output
@@ -20,6 +20,8 @@ from odtk.formats.source import Source
 from odtk.formats.text import lines, read_text
 from odtk.images import find_images, image_size
 from odtk.images.folders import match_names, walk, without_suffix
+
+logger = logging.getLogger(__name__)
 
 MAX_YAML_BYTES = 2**20
 _MAX_CLASSES = 100_000
@@ -111,7 +113,7 @@ def read_dataset(source: Source, path: Path) -> LabelSet:
     home, names = path.absolute().parent, _names(path)
     splits, missing = find_splits(path, source.images)
     for message in missing:
-        note(message)
+        logger.warning(message)
     if source.split is not None and len(set(splits.values())) > 1:
         splits = {folder: key for folder, key in splits.items() if key == source.split}
         if not splits:
@@ -119,7 +121,7 @@ def read_dataset(source: Source, path: Path) -> LabelSet:
                 f"{path}: there is no `{source.split}` split; give the folder of the one to use as --images"
             )
     if len(keys := list(dict.fromkeys(splits.values()))) > 1:
-        note(f"{path}: read {', '.join(keys)} together; for one split, give its own folder as --images")
+        logger.warning(f"{path}: read {', '.join(keys)} together; for one split, give its own folder as --images")
     pairs = [pair for folder in splits for pair in (_listed(folder) if folder.is_file() else _paired(folder))]
     return _read(replace(source, images=source.images or home), list(dict.fromkeys(pairs)), names)
 
@@ -229,14 +231,14 @@ def write(labels: LabelSet, path: Path) -> None:
     if lacking := [each.file_name for each in labels.images if not (each.width and each.height)]:
         raise OdtkError(f"{labels.source}: YOLO's coordinates need the size of {lacking[0]!r}; give --images")
     if labels.crowd.any():
-        note(f"YOLO has no crowd regions: left out {labels.crowd.sum():,}")
+        logger.warning(f"YOLO has no crowd regions: left out {labels.crowd.sum():,}")
         labels = labels.select(~labels.crowd)
     if labels.ignore.any():
-        note(f"YOLO has no ignore flag: {labels.ignore.sum():,} flagged objects are written as ordinary ones")
+        logger.warning(f"YOLO has no ignore flag: {labels.ignore.sum():,} flagged objects are written as ordinary ones")
     sizes = np.array([(each.width, each.height) for each in labels.images]).reshape(-1, 2)
     corners = corners_of(labels.boxes, labels.quads) / sizes[labels.image_index, None]
     if outside := int((np.abs(corners - 0.5) > 0.51).any((1, 2)).sum()):
-        note(f"{outside:,} boxes reach outside their image and are written so; Ultralytics skips such images")
+        logger.warning(f"{outside:,} boxes reach outside their image and are written so; Ultralytics skips such images")
     shapes = corners if labels.rotated else labels.boxes[:, :4] / np.tile(sizes[labels.image_index], 2)
     text = [f"{label} {shape}\n" for label, shape in zip(labels.labels.tolist(), output.spaced(shapes, 8), strict=True)]
     files = {f"labels/{stem}.txt": body for stem, body in output.text_by_image(labels, text)}

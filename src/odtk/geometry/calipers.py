@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from odtk.geometry.jit import inline, kernel
+from odtk.geometry._kernels.jit import inline, kernel
 
 
 @inline

@@ -17,7 +17,7 @@ Over = Literal["union", "first"]
 
 @cache
 def _kernels(name: str) -> Any:
-    return import_module(f"odtk.geometry.{name}")
+    return import_module(f"odtk.geometry._kernels.{name}")
 
 
 @cache

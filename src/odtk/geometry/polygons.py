@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from odtk.errors import OdtkError
-from odtk.geometry.jit import inline, kernel
+from odtk.geometry._kernels.jit import inline, kernel
 
 
 @inline

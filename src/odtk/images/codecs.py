@@ -9,8 +9,8 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from odtk._utils.atomic import PathLike, replacing
 from odtk.errors import OdtkError
-from odtk.files import PathLike, replacing
 
 MAX_PIXELS = 2**30  # OpenCV's own limit: 32,768 pixels square
 MAX_BYTES = 2**32  # of decoded pixels

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from odtk._utils.atomic import PathLike
 from odtk.errors import OdtkError, require
-from odtk.files import PathLike
 
 _CACHE_BYTES = 256 << 20  # GDAL otherwise keeps decoded blocks in up to 5% of the machine's memory
 _TIFF_SUFFIXES = (".tif", ".tiff")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from odtk._utils.atomic import PathLike
 from odtk.errors import OdtkError, require
-from odtk.files import PathLike
 from odtk.images.raster import open_dataset
 
 LON_LAT = "EPSG:4326"  # rasterio always puts longitude first

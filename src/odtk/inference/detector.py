@@ -11,20 +11,19 @@ from typing import NoReturn, Protocol, Self
 import numpy as np
 from msgspec import structs
 
+from odtk._utils.atomic import PathLike
+from odtk._utils.prefetch import prefetch
 from odtk.detections import Detections
 from odtk.errors import OdtkError
-from odtk.files import PathLike
-from odtk.inference.ahead import ahead
-from odtk.inference.frames import Frame, batched, padded
-from odtk.inference.runtime import CapacityReached, Runtime, load_runtime
-from odtk.inference.tiles import Look, Window, scan
-from odtk.pixels import check_pixels, rescale
-from odtk.sources import Image, Read, UnreadableImage, opened, shrunk, size_of, windows_of
-from odtk.spec import SCORE_THRESHOLD
+from odtk.images.preprocess import check_pixels, rescale
+from odtk.images.windows import Image, Read, UnreadableImage, opened, shrunk, size_of, windows_of
+from odtk.inference.batching import Frame, batched, padded
+from odtk.inference.runtimes.base import CapacityReached, Runtime, load_runtime
+from odtk.inference.tiling import Look, Window, scan
+from odtk.spec import MAX_RESIZE, Size
 
 # For a runtime that takes any size: the side of a tile, and of the largest square that is one pass.
 _TILE, _RETINANET_TILE = 2048, 1280
-LARGEST_RESIZE = 32_768
 _SMALLEST_PIECE = 32
 _MOST_AHEAD = 1 << 25  # an image with more pixels is not decoded before its turn
 _LEAST_WEIGHT = 1 << 16
@@ -48,23 +47,26 @@ class Detector:
     def __init__(
         self,
         runtime: Runtime,
-        score_threshold: float = SCORE_THRESHOLD,
+        score_threshold: float | None = None,
         *,
         resize: int | None = None,
         max_size: int | None = None,
         batch: int | None = None,
     ) -> None:
+        if score_threshold is None:
+            score_threshold = max(runtime.spec.score_threshold, runtime.min_score_threshold)
         if not 0 <= score_threshold <= 1:
             raise OdtkError(f"--score-threshold {score_threshold}: must be from 0 to 1")
         for flag, value in (("--resize", resize), ("--max-size", max_size), ("--batch", batch)):
             if value is not None and value < 1:
                 raise OdtkError(f"{flag} {value}: must be at least 1")
-        if resize and resize > LARGEST_RESIZE:
-            raise OdtkError(f"--resize {resize} is past the limit of {LARGEST_RESIZE:,}")
+        if resize and resize > MAX_RESIZE:
+            raise OdtkError(f"--resize {resize} is past the limit of {MAX_RESIZE:,}")
         given = runtime.spec.input
         scaling = structs.replace(given, resize=resize or given.resize, max_size=max_size or given.max_size)
         self.spec = structs.replace(runtime.spec, input=scaling)
         self.runtime, self.score_threshold, self.batch = runtime, score_threshold, batch
+        self._fixed = runtime.fixed_size and (runtime.fixed_size.height, runtime.fixed_size.width)
         self.tile_log: TileLog | None = None
         self._names, self._tile = self.spec.names, _RETINANET_TILE if self.spec.arch == "retinanet" else _TILE
 
@@ -75,7 +77,7 @@ class Detector:
         *,
         device: str | None = None,
         full_precision: bool = False,
-        score_threshold: float = SCORE_THRESHOLD,
+        score_threshold: float | None = None,
         resize: int | None = None,
         max_size: int | None = None,
         batch: int | None = None,
@@ -125,11 +127,11 @@ class Detector:
         def batch_for(pixels: int) -> int:
             return self.batch or self.runtime.batch_pixels // pixels
 
-        return batched(ahead(jobs, self._budget), self._run, batch_for, self._budget)
+        return batched(prefetch(jobs, self._budget), self._run, batch_for, self._budget)
 
     def _weight(self, pixels: float) -> int:
         """What a job counts for against the budget. Two always fit, so that decoding overlaps with the network."""
-        return min(max(int(pixels), math.prod(self.runtime.fixed_size or [_LEAST_WEIGHT])), self._budget // 2)
+        return min(max(int(pixels), math.prod(self._fixed or [_LEAST_WEIGHT])), self._budget // 2)
 
     def _job(self, image: Image) -> tuple[Callable[[], Frame], int]:
         """What a thread can do for an image ahead of its turn."""
@@ -156,7 +158,7 @@ class Detector:
 
     def _fits(self, size: tuple[int, int], scale: float) -> bool:
         width, height = round(size[0] * scale), round(size[1] * scale)
-        if fixed := self.runtime.fixed_size:
+        if fixed := self._fixed:
             return height <= fixed[0] and width <= fixed[1]
         return width * height <= self._tile**2
 
@@ -166,7 +168,7 @@ class Detector:
         pixels = rescale(pixels, scale)
         if window is not None:
             pixels = pixels[: window.height, : window.width]
-        return Frame(padded(pixels, self.spec.input, self.runtime.fixed_size), pixels.shape[:2], scale)
+        return Frame(padded(pixels, self.spec.input, self._fixed), pixels.shape[:2], scale)
 
     def _read(self, read: Read, area: tuple[int, int, int, int], scale: float, window: Window | None = None) -> Frame:
         """A frame of part of an image. A huge part that is to be scaled down is shrunk as it is read."""
@@ -181,7 +183,11 @@ class Detector:
         if not canvases:
             return
         try:
-            results = self.runtime(np.stack(canvases) if canvases[1:] else canvases[0][None], self.score_threshold)
+            results = self.runtime(
+                np.stack(canvases) if canvases[1:] else canvases[0][None],
+                self.score_threshold,
+                [Size(*each.size[::-1]) for each in frames if each.canvas is not None],
+            )
         except CapacityReached:
             if len(frames) > 1:
                 for frame in frames:
@@ -206,7 +212,7 @@ class Detector:
             look: Look = partial(self._look, read, size, scale)
             if self.tile_log is not None and not isinstance(image, np.ndarray):
                 look = partial(_logged, look, self.tile_log, image)
-            found = scan(look, scaled, self.runtime.fixed_size or (self._tile, self._tile), self.spec)
+            found = scan(look, scaled, self._fixed or (self._tile, self._tile), self.spec)
         return self._result(Frame(scale=scale, found=found, source=_source(image)))
 
     def _in_pieces(self, canvas: np.ndarray, size: tuple[int, int]) -> Detections:

@@ -10,14 +10,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from odtk._utils.atomic import replacing
 from odtk.detections import Detections
 from odtk.draw import draw_detections
-from odtk.files import replacing
 from odtk.formats.output import safe_name
 from odtk.geometry import to_corners, wrap_angle
 from odtk.images import to_display, write_image
 from odtk.images.folders import without_suffix
-from odtk.sources import Image, Read, shrunk, size_of, unchecked
+from odtk.images.windows import Image, Read, shrunk, size_of, unchecked
 
 LONGEST_SIDE = 8192  # a larger scene is drawn smaller
 _PREVIEW_SIDE = 1600

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from odtk._utils.atomic import replacing
 from odtk.detections import LabelSet
 from odtk.draw import add_caption, draw_boxes
-from odtk.files import replacing
 from odtk.geometry import wrap_angle
 from odtk.images import read_image, to_display, write_image
 from odtk.inspection.survey import Seen

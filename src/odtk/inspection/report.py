@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from odtk._utils.atomic import PathLike, replacing
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
-from odtk.files import PathLike, replacing
 from odtk.formats.reading import parse
 from odtk.formats.source import Source
 from odtk.inspection import problems

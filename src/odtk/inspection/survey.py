@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from odtk.console import progress_bar
-from odtk.cores import usable_cores
+from odtk._utils.console import progress_bar
+from odtk._utils.cpu import usable_cores
 from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.images import find_images, image_size, read_image

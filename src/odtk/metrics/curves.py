@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from odtk.geometry.jit import kernel
+from odtk.geometry._kernels.jit import kernel
 from odtk.metrics.matching import VOC_BIT, Comparison
 
 _COCO_RECALLS = np.linspace(0, 1, 101)

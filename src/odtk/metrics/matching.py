@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from odtk.detections import LabelSet
-from odtk.geometry.cpu_nms import best_first
-from odtk.geometry.jit import inline, kernel
+from odtk.geometry._kernels.cpu_nms import best_first
+from odtk.geometry._kernels.jit import inline, kernel
 from odtk.metrics.align import aligned, with_shared_regions
 from odtk.metrics.pairs import nearby_pairs
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from odtk.geometry import paired_iou
-from odtk.geometry.jit import inline, kernel
+from odtk.geometry._kernels.jit import inline, kernel
 
 _BITS = 3  # a node of the tree bounds 8 of the level below
 _LEVELS = 8

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from odtk._utils.atomic import PathLike
 from odtk.detections import LabelSet
-from odtk.files import PathLike
 from odtk.geometry import wrap_angle
 from odtk.metrics.coverage import coverage
 from odtk.metrics.curves import best_threshold, class_aps

@@ -10,11 +10,11 @@ import msgspec
 import torch
 from torch import Tensor
 
+from odtk._utils.atomic import PathLike, replacing
 from odtk.errors import OdtkError
-from odtk.files import PathLike, replacing
-from odtk.models.folding import FoldedBody, Step, list_steps
 from odtk.models.network import Network, build_body
-from odtk.models.nvidia import read_nvidia
+from odtk.models.optimize.fold import FoldedBody, Step, list_steps
+from odtk.models.retinanet.nvidia_checkpoint import read_nvidia
 from odtk.spec import ModelSpec
 
 VERSION = 1

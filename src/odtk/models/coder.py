@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 
-class Outputs(NamedTuple):
+class HeadOutputs(NamedTuple):
     """A network's answer at K places (cells or anchors) in each of B images, before decoding."""
 
     logits: Tensor  # (B, K, classes)
-    values: Tensor  # (B, K, D): what `Coder.decode` turns into boxes
+    regression: Tensor  # (B, K, D): what `Coder.decode` turns into boxes
     priors: Tensor  # (K, P): where each place is
     shapes: tuple[tuple[int, int], ...]  # rows and columns of each pyramid level
 
@@ -38,18 +38,18 @@ IGNORE = -1
 class Coder(Protocol):
     fixed_shapes: bool  # `loss` never waits for the device, so that a CUDA graph can hold it
 
-    def flatten(self, maps: Sequence[Tensor]) -> Outputs:
+    def flatten(self, maps: Sequence[Tensor]) -> HeadOutputs:
         """Join the body's output maps."""
 
     def decode(self, values: Tensor, priors: Tensor) -> Tensor:
         """(..., D) and (..., P) to boxes (..., 5), in float32 and with operators that ONNX and TensorRT have."""
 
-    def loss(self, outputs: Outputs, targets: Targets) -> Loss: ...
+    def loss(self, outputs: HeadOutputs, targets: Targets) -> Loss: ...
 
 
-def values_at(outputs: Outputs, places: Tensor) -> Tensor:
+def regression_at(outputs: HeadOutputs, places: Tensor) -> Tensor:
     """(B, N) places to their values (B, N, D)."""
-    return outputs.values.gather(1, places[..., None].repeat(1, 1, int(outputs.values.shape[2])))
+    return outputs.regression.gather(1, places[..., None].repeat(1, 1, int(outputs.regression.shape[2])))
 
 
 def atan2(y: Tensor, x: Tensor) -> Tensor:

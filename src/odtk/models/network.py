@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from odtk.models.anchors import AnchorCoder
+from odtk.models.anchor_free.coder import CellCoder
+from odtk.models.anchor_free.model import PRESETS, Pyramid
+from odtk.models.anchor_free.voting import Voting
 from odtk.models.backbones import RANDOM, Backbone
-from odtk.models.cells import CellCoder
-from odtk.models.coder import Coder, Outputs, values_at
-from odtk.models.pyramid import PRESETS, Pyramid
-from odtk.models.retinanet import RetinaNet
-from odtk.models.voting import Voting
+from odtk.models.coder import Coder, HeadOutputs, regression_at
+from odtk.models.retinanet.anchors import AnchorCoder
+from odtk.models.retinanet.model import RetinaNet
 from odtk.spec import ModelSpec
 
 
@@ -41,10 +41,10 @@ class Network(nn.Module):
         rows = pixels.reshape(-1, run * len(self.mean)).to(torch.float32, copy=True)
         return rows.sub_(self.mean.repeat(run)).mul_(self.gain.repeat(run)).view(pixels.shape).permute(0, 3, 1, 2)
 
-    def forward(self, pixels: Tensor) -> Outputs:
+    def forward(self, pixels: Tensor) -> HeadOutputs:
         return self.coder.flatten(self.body(self.normalise(pixels)))
 
-    def boxes(self, outputs: Outputs, places: Tensor, labels: Tensor) -> Tensor:
+    def boxes(self, outputs: HeadOutputs, places: Tensor, labels: Tensor) -> Tensor:
         """The boxes (B, N, 5) of candidates at these places (B, N) and of these classes (B, N)."""
-        values = self.voting(outputs, places, labels) if self.voting else values_at(outputs, places)
+        values = self.voting(outputs, places, labels) if self.voting else regression_at(outputs, places)
         return self.coder.decode(values, outputs.priors[places])

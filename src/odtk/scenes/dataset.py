@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from odtk._utils.atomic import PathLike
 from odtk.detections import Category, Detections, ImageInfo, LabelSet
-from odtk.files import PathLike
 
 Scene = tuple[np.ndarray, np.ndarray, np.ndarray]  # (H, W, 3) uint8 RGB, (N, 5) boxes, (N,) labels
 Draw = TypeVar("Draw", bound=Callable[..., Scene])

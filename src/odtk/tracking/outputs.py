@@ -9,8 +9,8 @@ from typing import IO
 
 import numpy as np
 
+from odtk._utils.atomic import writing
 from odtk.draw import add_caption, add_outlines, draw_boxes
-from odtk.files import writing
 from odtk.formats.table import shield
 from odtk.tracking.counting import Tally
 from odtk.tracking.tracker import Tracks

@@ -12,11 +12,11 @@ from threading import Event, Thread
 
 import numpy as np
 
-from odtk.console import progress_bar
-from odtk.cores import usable_cores
+from odtk._utils.atomic import PathLike, check_replaceable, claimed
+from odtk._utils.console import progress_bar
+from odtk._utils.cpu import usable_cores
 from odtk.detections import Detections
 from odtk.errors import OdtkError
-from odtk.files import PathLike, check_replaceable, claimed
 from odtk.tracking.counting import Points, Tally
 from odtk.tracking.outputs import Outputs, holds_tracks
 from odtk.tracking.tracker import Tracker, Tracks
@@ -34,7 +34,7 @@ class Summary:
     fault: str | None  # why some of it could not be read; the files and counts hold the rest
 
 
-def _read_ahead(frames: Iterable[Frame], stop: Event) -> Generator[Frame, None, None]:
+def _read_prefetch(frames: Iterable[Frame], stop: Event) -> Generator[Frame, None, None]:
     """Decode on a thread that can be left behind, since a silent stream may block it."""
     queue: Queue[Frame | Exception | None] = Queue(_BACKLOG)
     left = Event()
@@ -126,7 +126,7 @@ def track_video(
     if not 0 <= patience <= 3600:
         raise OdtkError(f"patience must be from 0 to 3600 seconds, not {patience}")
     if threshold is None:
-        threshold = detector.spec.confident if hasattr(detector, "spec") else 0.3
+        threshold = detector.spec.score_threshold if hasattr(detector, "spec") else 0.3
     tally, reader = Tally(lines, zones), VideoReader(source)
     tracker = Tracker(threshold, round(patience * reader.rate))
     pending: deque[Future[None]] = deque()
@@ -136,7 +136,7 @@ def track_video(
         _leaving_a_core() if video else nullcontext(),
         Outputs(table, video, reader.rate, tally) as outputs,
         ThreadPoolExecutor(1) as writer,
-        closing(_read_ahead(reader, stop or Event())) as frames,
+        closing(_read_prefetch(reader, stop or Event())) as frames,
         progress_bar() as bar,
     ):
         task = bar.add_task(reader.name, total=reader.seconds)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from odtk._utils.atomic import PathLike
 from odtk.errors import OdtkError, require
-from odtk.files import PathLike
 
 TIMEOUT = 20  # seconds that a network stream may stay silent
 _TICK = Fraction(1, 90_000)

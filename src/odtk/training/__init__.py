@@ -4,15 +4,15 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from odtk.files import PathLike
-from odtk.training.settings import Outcome, Settings
+from odtk._utils.atomic import PathLike
+from odtk.training.settings import TrainingResult, TrainingSettings
 
-__all__ = ["Outcome", "Settings", "train"]
+__all__ = ["TrainingResult", "TrainingSettings", "train"]
 
 
-def train(model: PathLike, **settings: Any) -> Outcome:
-    """Train the checkpoint `model`, resuming if it exists. The keywords are the fields of `Settings`."""
-    started, checked = monotonic(), Settings(**settings)
+def train(model: PathLike, **settings: Any) -> TrainingResult:
+    """Train the checkpoint `model`, resuming if it exists. The keywords are the fields of `TrainingSettings`."""
+    started, checked = monotonic(), TrainingSettings(**settings)
     from odtk.training.job import run_job
 
     return run_job(Path(model), checked, started)

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from odtk._utils.device import record_graph
 from odtk.data.loader import Batch
-from odtk.hardware import record_graph
+from odtk.models.anchor_free.model import Pyramid
 from odtk.models.coder import IGNORE, Targets
 from odtk.models.network import Network
-from odtk.models.pyramid import Pyramid
 
 
 class Gradients:

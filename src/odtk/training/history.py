@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from odtk.files import replacing
+from odtk._utils.atomic import replacing
 
 
 class Score(msgspec.Struct, frozen=True):

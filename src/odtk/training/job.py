@@ -1,6 +1,7 @@
 """Setting a training run up, from the settings and any checkpoint, and clearing up after it."""
 
 import hashlib
+import logging
 import shutil
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -11,34 +12,35 @@ from time import monotonic
 import msgspec
 import torch
 
-from odtk.console import note
-from odtk.cores import usable_cores
+from odtk._utils.atomic import check_replaceable, claimed
+from odtk._utils.cpu import usable_cores
+from odtk._utils.distributed import World, run_everywhere
+from odtk.data.cache import ImageStore
 from odtk.data.dali import check_dali, dali_batches
 from odtk.data.dataset import Dataset
 from odtk.data.loader import Batch, Share, load_batches
-from odtk.data.sampling import Sampler
-from odtk.data.store import ImageStore
+from odtk.data.sampler import Sampler
 from odtk.errors import OdtkError
-from odtk.files import check_replaceable, claimed
 from odtk.models.checkpoint import Checkpoint
-from odtk.models.folding import list_steps
 from odtk.models.network import Network
+from odtk.models.optimize.fold import list_steps
 from odtk.spec import ModelSpec
-from odtk.training.architecture import starting_point
 from odtk.training.history import History
-from odtk.training.learner import Learner
+from odtk.training.loggers import Monitors
 from odtk.training.loop import Loop
-from odtk.training.monitors import Monitors
+from odtk.training.model_setup import starting_point
 from odtk.training.recipe import Recipe, choose_recipe
-from odtk.training.settings import Outcome, Settings
+from odtk.training.settings import TrainingResult, TrainingSettings
 from odtk.training.splits import read_training, split
+from odtk.training.step import Learner
 from odtk.training.validation import Validator
-from odtk.world import World, run_everywhere
+
+logger = logging.getLogger(__name__)
 
 LOCK_SECONDS = 6  # a killed job's loaders hold its lock for the 5 seconds that they take to notice
 
 
-def run_job(path: Path, settings: Settings, started: float) -> Outcome:
+def run_job(path: Path, settings: TrainingSettings, started: float) -> TrainingResult:
     return run_everywhere(partial(_train, path, settings, started), settings.device)
 
 
@@ -78,7 +80,7 @@ def _describe(spec: ModelSpec, recipe: Recipe, training: Dataset, held: Dataset,
 
 
 def _batches(
-    store: ImageStore, spec: ModelSpec, recipe: Recipe, history: History, world: World, settings: Settings
+    store: ImageStore, spec: ModelSpec, recipe: Recipe, history: History, world: World, settings: TrainingSettings
 ) -> Generator[Batch, None, None]:
     """Batches for whichever stage `history` has reached."""
     on_gpu, cores = world.device.type == "cuda", usable_cores() // world.local_size
@@ -107,11 +109,11 @@ def _reserved(path: Path, spill: Path) -> Iterator[None]:
             shutil.rmtree(spill, ignore_errors=True)
 
 
-def _train(path: Path, settings: Settings, started: float, world: World) -> Outcome:
+def _train(path: Path, settings: TrainingSettings, started: float, world: World) -> TrainingResult:
     check_replaceable(path)
     spill = path.with_name(f".{path.name}.images")
     with ExitStack() as stack:
-        if world.leads:
+        if world.is_main_process:
             stack.enter_context(_reserved(path, spill))
         dataset = read_training(settings)
         resumes = path.exists() and not settings.override
@@ -123,9 +125,11 @@ def _train(path: Path, settings: Settings, started: float, world: World) -> Outc
         recipe = choose_recipe(settings, spec, training, world.device, world.size)
         history = _history(resumed, recipe, held)
         if history.progress >= 1 and history.best:
-            if world.leads:
-                note(f"{path} has had its whole budget. Give a larger one to go on, or --override to start afresh.")
-            return Outcome(path, history.iteration, history.seconds, history.best.ap, history.best.ap50)
+            if world.is_main_process:
+                logger.info(
+                    f"{path} has had its whole budget. Give a larger one to go on, or --override to start afresh."
+                )
+            return TrainingResult(path, history.iteration, history.seconds, history.best.ap, history.best.ap50)
         history.progress = min(history.progress, 0.999)
 
         torch.manual_seed(settings.seed)
@@ -143,11 +147,13 @@ def _train(path: Path, settings: Settings, started: float, world: World) -> Outc
         else:
             store.preload()
         batches = stack.enter_context(closing(_batches(store, spec, recipe, history, world, settings)))
-        if world.leads:
-            note(_describe(spec, recipe, training, held, learner, chosen=not (settings.minutes or settings.iters)))
+        if world.is_main_process:
+            logger.info(
+                _describe(spec, recipe, training, held, learner, chosen=not (settings.minutes or settings.iters))
+            )
             if resumed:
-                note(f"Resuming {path} at step {history.iteration}.")
-        monitors = Monitors(settings.logdir, settings.post_metrics) if world.leads else Monitors(None, None)
+                logger.info(f"Resuming {path} at step {history.iteration}.")
+        monitors = Monitors(settings.logdir, settings.post_metrics) if world.is_main_process else Monitors(None, None)
         stack.enter_context(closing(monitors))
         best_weights = resumed.weights if resumed and history.best else None
         loop = Loop(
@@ -156,4 +162,4 @@ def _train(path: Path, settings: Settings, started: float, world: World) -> Outc
         stack.callback(loop.save_curves)
         loop.run(batches)
     assert history.best
-    return Outcome(path, history.iteration, monotonic() - loop.origin, history.best.ap, history.best.ap50)
+    return TrainingResult(path, history.iteration, monotonic() - loop.origin, history.best.ap, history.best.ap50)

@@ -1,5 +1,6 @@
 """The training loop: step, report, validate and save until the budget is spent."""
 
+import logging
 import math
 import signal
 import threading
@@ -14,18 +15,20 @@ import torch
 from rich.progress import Progress
 from torch import Tensor
 
-from odtk.console import note, progress_bar
+from odtk._utils.console import progress_bar
 from odtk.data.loader import Batch
 from odtk.errors import OdtkError
 from odtk.models.checkpoint import Checkpoint, save_checkpoint
-from odtk.models.folding import Step
+from odtk.models.optimize.fold import Step
 from odtk.spec import ModelSpec
 from odtk.training.history import History, Score, save_curves
-from odtk.training.learner import Learner
-from odtk.training.monitors import Monitors
+from odtk.training.loggers import Monitors
 from odtk.training.recipe import Recipe
+from odtk.training.step import Learner
 from odtk.training.threads import Threads
 from odtk.training.validation import Validator
+
+logger = logging.getLogger(__name__)
 
 VALIDATIONS = 10  # at most
 VALIDATION_SHARE = 0.1  # of the time, at most
@@ -75,7 +78,7 @@ class Loop:
         # The number of threads changes rounding, and a run of so many steps must be repeatable.
         threads = Threads(adapt=self.recipe.seconds is not None and world.device.type == "cpu" and world.size == 1)
         try:
-            with _stop_requests() as stop, progress_bar(shown=world.leads) as bar, closing(threads):
+            with _stop_requests() as stop, progress_bar(shown=world.is_main_process) as bar, closing(threads):
                 self._steps(batches, threads, stop, bar)
         except Diverged:
             raise
@@ -95,7 +98,7 @@ class Loop:
             history.iteration += 1
             now = monotonic()
             history.seconds = now - self.origin
-            history.progress, due, stopping = learner.world.agree(
+            history.progress, due, stopping = learner.world.all_reduce_max(
                 self._progress(), self._validation_due(), stop.is_set()
             )
             validating = (due or history.progress >= 1) and not stopping
@@ -112,8 +115,8 @@ class Loop:
                 raise KeyboardInterrupt
 
     def _say(self, message: str) -> None:
-        if self.learner.world.leads:
-            note(message)
+        if self.learner.world.is_main_process:
+            logger.info(message)
 
     def _one_validation(self) -> float:
         return self.history.validation_seconds / max(len(self.history.scores), 1)
@@ -189,14 +192,14 @@ class Loop:
         )
 
     def save(self) -> None:
-        if not self.learner.world.leads:
+        if not self.learner.world.is_main_process:
             return
         history, best, latest = self.history, self.history.best, self._finite_weights()
         history.seconds = monotonic() - self.origin
-        spec = msgspec.structs.replace(self.spec, confident=best.threshold) if best and best.ap50 else self.spec
+        spec = msgspec.structs.replace(self.spec, score_threshold=best.threshold) if best and best.ap50 else self.spec
         training = {**self.learner.state_dict(), "history": msgspec.json.encode(history).decode()}
         save_checkpoint(Checkpoint(spec, self.best_weights or latest, self.steps, training), self.path)
 
     def save_curves(self) -> None:
-        if self.learner.world.leads and self.history.losses:
+        if self.learner.world.is_main_process and self.history.losses:
             save_curves(self.history, self.path.with_suffix(".curves.png"))

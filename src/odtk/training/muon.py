@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from odtk.hardware import record_graph
+from odtk._utils.device import record_graph
 
 MOMENTUM = 0.9
 _POLYNOMIAL = 3.4445, -4.775, 2.0315  # Jordan et al., 2024: five rounds bring every singular value near 1

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import torch
 
-from odtk.cores import usable_cores
+from odtk._utils.cpu import usable_cores
 from odtk.data.augment import PRESETS, Augmentation
 from odtk.data.dataset import Dataset
-from odtk.data.survey import choose_crop, favours_upright, image_scales
+from odtk.data.scale import image_scales
+from odtk.data.statistics import choose_crop, favours_upright
 from odtk.errors import OdtkError
 from odtk.spec import ModelSpec
-from odtk.training.settings import Settings
+from odtk.training.settings import TrainingSettings
 
 NVIDIA_AUGMENTATION = Augmentation(brightness=0.002, contrast=0.002, saturation=0.002, hue=0.0002)
 
@@ -53,7 +54,7 @@ class Recipe:
         return self.lr * warm * (0.01 + 0.99 * (1 + math.cos(math.pi * min(progress, 1))) / 2)
 
 
-def _augmentation(settings: Settings, spec: ModelSpec, dataset: Dataset) -> Augmentation:
+def _augmentation(settings: TrainingSettings, spec: ModelSpec, dataset: Dataset) -> Augmentation:
     nvidia = spec.arch == "retinanet" and not settings.augment
     preset = settings.augment or ("level" if favours_upright(dataset) or not spec.rotated else "overhead")
     chosen = NVIDIA_AUGMENTATION if nvidia else PRESETS.get(preset)
@@ -87,7 +88,9 @@ def default_minutes(dataset: Dataset, spec: ModelSpec, device: torch.device, pro
     return round(min(max(100 * pixels / a_second / 60, low), high))
 
 
-def _stages(settings: Settings, spec: ModelSpec, dataset: Dataset, on_gpu: bool, processes: int) -> tuple[Stage, ...]:
+def _stages(
+    settings: TrainingSettings, spec: ModelSpec, dataset: Dataset, on_gpu: bool, processes: int
+) -> tuple[Stage, ...]:
     """Small crops teach the most for their pixels. Large ones teach long objects, and the context of whole images."""
     if settings.batch and settings.batch < processes:
         raise OdtkError(f"--batch {settings.batch} counts over all devices, and there are {processes}")
@@ -111,7 +114,7 @@ def _stages(settings: Settings, spec: ModelSpec, dataset: Dataset, on_gpu: bool,
 
 
 def choose_recipe(
-    settings: Settings, spec: ModelSpec, dataset: Dataset, device: torch.device, processes: int
+    settings: TrainingSettings, spec: ModelSpec, dataset: Dataset, device: torch.device, processes: int
 ) -> Recipe:
     nvidia = spec.arch == "retinanet"
     iters, minutes = settings.iters, settings.minutes
@@ -123,7 +126,7 @@ def choose_recipe(
 
     stages = _stages(settings, spec, dataset, device.type == "cuda", processes)
     _, crop, batch, _ = stages[-1]
-    if batch / processes * (crop or spec.input.resize or min(spec.input.size)) ** 2 > MOST_PIXELS:
+    if batch / processes * (crop or spec.input.resize or min(spec.input.height_width)) ** 2 > MOST_PIXELS:
         raise OdtkError(f"--batch {batch} of this size is past the limit of {MOST_PIXELS:,} pixels a device and step")
     decay = settings.regularization_l2
     return Recipe(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
 
-from odtk.errors import OdtkError, flag
+from odtk.errors import OdtkError, option
 
 _POSITIVE = (
     *("minutes", "iters", "batch", "lr", "val_iters", "scale", "crop", "resize", "max_size", "jitter", "classes"),
@@ -16,7 +16,7 @@ _ANY_SIGN = ("augment_free_rotate", "anchor_angles")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class TrainingSettings:
     """How to train. What is left out follows from the data and the device, or for a RetinaNet is NVIDIA's default."""
 
     annotations: Path
@@ -124,14 +124,14 @@ class Settings:
                 if not isinstance(number, int | float):
                     continue
                 if not math.isfinite(number) or (number < 0 and field.name not in _ANY_SIGN):
-                    raise OdtkError(f"{flag(field.name)} cannot be {number}")
+                    raise OdtkError(f"{option(field.name)} cannot be {number}")
                 if number == 0 and field.name in _POSITIVE:
-                    raise OdtkError(f"{flag(field.name)} must be above 0")
+                    raise OdtkError(f"{option(field.name)} must be above 0")
                 if number > _MOST.get(field.name, math.inf):
-                    raise OdtkError(f"{flag(field.name)} {number} is past the limit of {_MOST[field.name]:,}")
+                    raise OdtkError(f"{option(field.name)} {number} is past the limit of {_MOST[field.name]:,}")
         for name in ("jitter", "augment_free_rotate", "anchor_ious"):
             if (pair := getattr(self, name)) and pair[0] > pair[1]:
-                raise OdtkError(f"{flag(name)} takes the lower value first, not {pair[0]} {pair[1]}")
+                raise OdtkError(f"{option(name)} takes the lower value first, not {pair[0]} {pair[1]}")
         if self.anchor_ious and self.anchor_ious[1] > 1:
             raise OdtkError(f"--anchor-ious cannot be {self.anchor_ious[1]}: an IoU is at most 1")
         if self.fine_tune and self.backbone_weights != "imagenet":
@@ -139,11 +139,11 @@ class Settings:
         rivals = ("minutes", "iters"), ("scale", "resize"), ("scale", "jitter")
         for first, second in rivals:
             if getattr(self, first) and getattr(self, second):
-                raise OdtkError(f"give {flag(first)} or {flag(second)}, not both")
+                raise OdtkError(f"give {option(first)} or {option(second)}, not both")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
     """The end of training. The scores are those of the weights that were kept, on the validation images."""
 
     model: Path

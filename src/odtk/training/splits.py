@@ -10,10 +10,10 @@ from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats import read_labels, splits_of
 from odtk.spec import ModelSpec
-from odtk.training.settings import Settings
+from odtk.training.settings import TrainingSettings
 
 
-def _read(annotations: Path, images: Path, settings: Settings, part: str) -> Dataset:
+def _read(annotations: Path, images: Path, settings: TrainingSettings, part: str) -> Dataset:
     labels = read_labels(
         annotations, images, box_form=settings.box_form, rotated_bbox=settings.rotated_bbox, split=part
     )
@@ -23,7 +23,7 @@ def _read(annotations: Path, images: Path, settings: Settings, part: str) -> Dat
     return dataset
 
 
-def read_training(settings: Settings) -> Dataset:
+def read_training(settings: TrainingSettings) -> Dataset:
     if settings.val_images and not settings.val_annotations:
         raise OdtkError("--val-images needs --val-annotations")
     return _read(settings.annotations, settings.images, settings, "train")
@@ -39,7 +39,7 @@ def _with_model_classes(labels: LabelSet, spec: ModelSpec) -> LabelSet:
     return replace(labels, categories=spec.categories, labels=renumbered.clip(min=0))
 
 
-def split(dataset: Dataset, spec: ModelSpec, settings: Settings) -> tuple[Dataset, Dataset]:
+def split(dataset: Dataset, spec: ModelSpec, settings: TrainingSettings) -> tuple[Dataset, Dataset]:
     """Validate on the labels given for it, or the label file's own val split, or else a holdout."""
     dataset = replace(dataset, labels=replace(dataset.labels, categories=spec.categories))
     if not settings.val_annotations and not {"train", "val"} <= splits_of(settings.annotations, settings.images):

@@ -5,14 +5,14 @@ from time import monotonic
 
 import numpy as np
 
+from odtk._utils.distributed import World
 from odtk.data.dataset import Dataset
 from odtk.detections import LabelSet
 from odtk.inference import Detector
-from odtk.inference.torch_runtime import TorchRuntime
+from odtk.inference.runtimes.torch import TorchRuntime
 from odtk.metrics import AveragePrecision, average_precision
 from odtk.models.checkpoint import Checkpoint
-from odtk.spec import USUAL_THRESHOLD
-from odtk.world import World
+from odtk.spec import FALLBACK_THRESHOLD, SCORING_THRESHOLD
 
 # Compiling a kernel can use up a short allowance. That must not leave a whole run with a handful of images.
 FEW_IMAGES, GRACE_SECONDS = 32, 10.0
@@ -30,7 +30,7 @@ class Validator:
     def __call__(self, checkpoint: Checkpoint, seconds: float) -> AveragePrecision:
         """The first call stops after `seconds`, and so fixes how many images every call uses."""
         world = self.world
-        detector = Detector(TorchRuntime(checkpoint, world.device, self.full_precision))
+        detector = Detector(TorchRuntime(checkpoint, world.device, self.full_precision), SCORING_THRESHOLD)
         deadline, mine, indices = None, [], self.order[: self.count][world.rank :: world.size]
         for pair in zip(indices, detector.stream(self.dataset.paths[index] for index in indices), strict=True):
             mine.append(pair)
@@ -49,4 +49,4 @@ class Validator:
         assert joined.scores is not None
         below = joined.scores[joined.scores < result.best_threshold].max(initial=detector.score_threshold)
         middle, trust = float(result.best_threshold + below) / 2, len(truth) / (len(truth) + 200)
-        return replace(result, best_threshold=trust * middle + (1 - trust) * USUAL_THRESHOLD)
+        return replace(result, best_threshold=trust * middle + (1 - trust) * FALLBACK_THRESHOLD)

@@ -10,9 +10,9 @@ import triton_python_backend_utils as triton
 from odtk.detections import Detections
 from odtk.errors import OdtkError
 from odtk.images import decode_image
+from odtk.images.preprocess import check_pixels
 from odtk.inference import Detector
-from odtk.inference.exported import INPUT, METADATA_KEY, OUTPUTS, ExportedRuntime, ExportInfo, decode_info
-from odtk.pixels import check_pixels
+from odtk.inference.runtimes.export_format import INPUT, METADATA_KEY, OUTPUTS, ExportedRuntime, ExportInfo, decode_info
 
 
 class _Network(ExportedRuntime):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as triton
 
-from odtk.inference.exported import INPUT, OUTPUTS, ExportedRuntime
-from odtk.inference.onnx_runtime import OnnxRuntime
-from odtk.inference.tensorrt_runtime import TensorRTRuntime
+from odtk.inference.runtimes.export_format import INPUT, OUTPUTS, ExportedRuntime
+from odtk.inference.runtimes.onnx import OnnxRuntime
+from odtk.inference.runtimes.tensorrt import TensorRTRuntime
 
 
 class TritonPythonModel:

@@ -1,0 +1,1 @@
+"""The Numba (CPU) and Triton (GPU) kernels behind the public geometry functions."""

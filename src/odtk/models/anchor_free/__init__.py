@@ -1,0 +1,1 @@
+"""The default model: one box for each location of a feature pyramid."""

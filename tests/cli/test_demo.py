@@ -1,0 +1,14 @@
+import odtk
+from odtk.images import read_image
+
+
+def test_the_demo_draws_trains_scores_and_saves_a_picture(cli, tmp_path, monkeypatch, cars_model):
+    def train(model, annotations, **_):
+        assert annotations.exists()
+        model.write_bytes(cars_model.read_bytes())
+
+    monkeypatch.setattr("odtk.cli.demo_job.train", train)
+    code, output, _ = cli("demo", "--output", tmp_path)
+    assert (code, "AP50" in output) == (0, True)
+    assert read_image(tmp_path / "found.jpg").shape == (416, 832, 3)
+    assert odtk.evaluate(tmp_path / "test.json", tmp_path / "found.json").as_dict()["AP50"] >= 0.9
