@@ -1,7 +1,46 @@
-"""Label and result files, in and out. Every convention is turned into odtk's own box here, and nowhere else."""
+"""Label and result files, in and out. Every other box convention becomes odtk's own here, and nowhere else.
 
-from odtk.formats.checks import where
-from odtk.formats.reading import read_detections, read_labels, splits_of, with_sizes
-from odtk.formats.writing import check_output, write_labels
+For users: `read_labels`, `read_detections` and `write_labels`.
 
-__all__ = ["check_output", "read_detections", "read_labels", "splits_of", "where", "with_sizes", "write_labels"]
+For the rest of odtk, which imports nothing from the modules below but `match`:
+
+- Before a long job: `output_format`, `check_output`, `holds_only_results` and `check_georeferenced`.
+- To join two label sets: `align_detections`, and `match_names` and `match_categories` for classes alone.
+- To report every fault of a file instead of the first: `read_unchecked`, `faults` and `where`.
+- `splits_of` and `with_sizes` tell more about a file, and `safe_name` and `escape_cell` keep users' text harmless.
+- `LabelSet.lists_categories` says whether a COCO file had a list of categories.
+"""
+
+from odtk.formats.checks import faults, where
+from odtk.formats.earlier import holds_only_results
+from odtk.formats.format import Format
+from odtk.formats.geojson import grid_of as check_georeferenced
+from odtk.formats.match import are_nameless, match_categories, match_names
+from odtk.formats.output import safe_name
+from odtk.formats.reading import UncheckedLabels, read_detections, read_labels, read_unchecked, splits_of, with_sizes
+from odtk.formats.results import joined as align_detections
+from odtk.formats.table import shield as escape_cell
+from odtk.formats.writing import check_output, output_format, write_labels
+
+__all__ = [
+    "Format",
+    "UncheckedLabels",
+    "align_detections",
+    "are_nameless",
+    "check_georeferenced",
+    "check_output",
+    "escape_cell",
+    "faults",
+    "holds_only_results",
+    "match_categories",
+    "match_names",
+    "output_format",
+    "read_detections",
+    "read_labels",
+    "read_unchecked",
+    "safe_name",
+    "splits_of",
+    "where",
+    "with_sizes",
+    "write_labels",
+]

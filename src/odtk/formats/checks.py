@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
+from odtk.labels import LabelSet
 
 MAX_COORDINATE = 1e8
 

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from odtk.detections import Category, ImageInfo, LabelSet
 from odtk.errors import OdtkError
 from odtk.formats import outlines
 from odtk.formats.box_forms import DETECTRON2, ODTK
@@ -18,6 +17,8 @@ from odtk.formats.checks import place_of, where
 from odtk.formats.evidence import FiveNumbers, settle
 from odtk.formats.source import Source
 from odtk.formats.text import decode_json, read_bytes
+from odtk.labels import ImageInfo, LabelSet
+from odtk.spec import Category
 
 Flag = bool | int | None
 
@@ -116,6 +117,7 @@ def read(source: Source, path: Path) -> LabelSet:
         source=path,
         origins=np.stack([np.zeros(len(entries), np.int32), np.arange(len(entries), dtype=np.int32)], 1),
         places=[place],
+        lists_categories=bool(file.categories),
     )
     return _with_boxes(labels, columns, entries, source, ours=file.odtk is not None)
 

@@ -4,8 +4,8 @@ import msgspec
 import numpy as np
 
 from odtk import geometry
-from odtk.detections import LabelSet
 from odtk.formats import outlines
+from odtk.labels import LabelSet
 
 
 class _Written(msgspec.Struct, omit_defaults=True, gc=False):

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from odtk.detections import Category, ImageInfo, LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.checks import place_of
 from odtk.formats.outlines import fit_outlines, fit_quads
 from odtk.formats.source import Source
 from odtk.images import image_size
+from odtk.labels import ImageInfo, LabelSet
+from odtk.spec import Category
 
 logger = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.collector import Collector, Tag
 from odtk.formats.outlines import run_outline
 from odtk.formats.source import Source
 from odtk.formats.text import is_set, numbers, pixel_count, read_xml
+from odtk.labels import LabelSet
 
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 

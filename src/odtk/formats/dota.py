@@ -4,13 +4,13 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats import output
 from odtk.formats.collector import Collector, Tag
 from odtk.formats.outlines import corners_of
 from odtk.formats.source import Source
 from odtk.formats.text import lines
+from odtk.labels import LabelSet
 
 logger = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.box_forms import FORMS, ODTK, BoxForm
 from odtk.formats.source import Source
 from odtk.images import read_image
+from odtk.labels import LabelSet
 
 logger = logging.getLogger(__name__)
 

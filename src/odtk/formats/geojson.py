@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 
 from odtk._utils.atomic import PathLike
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.collector import Collector, Tag
 from odtk.formats.source import Source
@@ -19,6 +18,7 @@ from odtk.formats.text import decode_json, is_set, read_bytes
 from odtk.geometry import to_corners, wrap_angle
 from odtk.images import list_images, locate_images
 from odtk.images.raster_grid import LON_LAT, Grid, ground_vectors, read_grid
+from odtk.labels import LabelSet
 
 logger = logging.getLogger(__name__)
 

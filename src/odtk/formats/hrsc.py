@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from odtk.detections import LabelSet
 from odtk.formats.collector import Collector, Tag
 from odtk.formats.source import Source
 from odtk.formats.text import children, is_set, numbers, pixel_count, read_xml
+from odtk.labels import LabelSet
 
 
 def read(source: Source, files: Sequence[Path]) -> LabelSet:

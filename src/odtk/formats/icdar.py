@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.collector import Collector, Tag
 from odtk.formats.source import Source
 from odtk.formats.text import lines
+from odtk.labels import LabelSet
 
 
 def read(source: Source, files: Sequence[Path]) -> LabelSet:

@@ -10,12 +10,12 @@ from urllib.parse import unquote
 import msgspec
 import numpy as np
 
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.collector import Collector, Tag
 from odtk.formats.source import Source
 from odtk.formats.text import decode_json, read_bytes
 from odtk.images import IMAGE_SUFFIXES
+from odtk.labels import LabelSet
 
 
 class _Value(msgspec.Struct):

@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.collector import Collector, Tag
 from odtk.formats.outlines import pixel_corners
 from odtk.formats.source import Source
 from odtk.formats.text import decode_json, is_set, read_bytes
 from odtk.images import decode_image
+from odtk.labels import LabelSet
 
 _OPEN_SHAPES = ("point", "points", "line", "linestrip")
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.collector import Collector, Tag
 from odtk.formats.outlines import pixel_corners
 from odtk.formats.source import Source
 from odtk.formats.text import read_text
 from odtk.images import read_image
+from odtk.labels import LabelSet
 
 logger = logging.getLogger(__name__)
 

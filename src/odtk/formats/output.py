@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from odtk._utils.atomic import writing
-from odtk.detections import ImageInfo, LabelSet
 from odtk.errors import OdtkError
 from odtk.images.folders import walk, without_suffix
+from odtk.labels import ImageInfo, LabelSet
 
 logger = logging.getLogger(__name__)
 

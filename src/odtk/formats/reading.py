@@ -1,13 +1,12 @@
 """Reading labels and detections, with the format recognised from the content."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from odtk._utils.atomic import PathLike
-from odtk.detections import ImageInfo, LabelSet
 from odtk.errors import OdtkError
 from odtk.formats import coco, cvat, dota, geojson, hrsc, icdar, label_studio, labelme, masks, table, voc, yolo
 from odtk.formats.checks import checked
@@ -15,6 +14,7 @@ from odtk.formats.recognition import recognise
 from odtk.formats.results import joined
 from odtk.formats.source import Source
 from odtk.images import find_images, image_size
+from odtk.labels import ImageInfo, LabelSet
 
 _ONE_FILE: dict[str, Callable[[Source, Path], LabelSet]] = {
     "coco": coco.read,
@@ -64,6 +64,23 @@ def read_detections(
 ) -> LabelSet:
     """Read scored detections, indexed by the images and categories of `truth`."""
     return joined(checked(parse(replace(Source.of(path, images, box_form), truth=truth))[1]), truth)
+
+
+@dataclass(frozen=True)
+class UncheckedLabels:
+    format: str
+    labels: LabelSet  # may hold boxes that `faults` finds unusable
+    image_folder: Path | None  # the one given, or else the one found near the labels
+
+
+def read_unchecked(
+    path: PathLike, images: PathLike | None = None, *, box_form: str | None = None, rotated_bbox: bool = False
+) -> UncheckedLabels:
+    """Read as `read_labels` does, but keep the boxes that it would refuse."""
+    source = Source.of(path, images, box_form, rotated_bbox)
+    name, labels = parse(source)
+    folder = source.image_folder or (labels.source.parent if name == "yolo-yaml" else None)
+    return UncheckedLabels(name, labels, folder)
 
 
 def parse(source: Source) -> tuple[str, LabelSet]:

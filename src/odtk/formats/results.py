@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.images.folders import match_names
+from odtk.labels import LabelSet
 
 logger = logging.getLogger(__name__)
 

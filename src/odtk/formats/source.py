@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Self
 
 from odtk._utils.atomic import PathLike
-from odtk.detections import LabelSet
 from odtk.formats.box_forms import BoxForm, parse_form
 from odtk.images import IMAGE_SUFFIXES, find_images
+from odtk.labels import LabelSet
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.collector import Collector, Tag
 from odtk.formats.outlines import corners_of
 from odtk.formats.source import Source
 from odtk.formats.text import is_set, numbers, pixel_count, read_text
+from odtk.labels import LabelSet
 
 _CORNERS = [f"{axis}{corner}" for corner in "1234" for axis in "xy"]
 _BOX = ["cx", "cy", "w", "h", "theta"]

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats.collector import Collector, Tag
 from odtk.formats.source import Source
 from odtk.formats.text import children, is_set, numbers, pixel_count, read_xml
+from odtk.labels import LabelSet
 
 _CORNERS = [
     [f"{axis}{corner}" for corner in corners for axis in "xy"]

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from odtk._utils.atomic import PathLike, check_replaceable, replacing
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
 from odtk.formats import coco_writer, cvat, dota, geojson, table, yolo
 from odtk.formats.checks import checked
+from odtk.formats.format import Format
 from odtk.images.folders import walk
+from odtk.labels import LabelSet
 
 _FILES: dict[str, Callable[[LabelSet], bytes]] = {
     "coco": coco_writer.encode,
@@ -34,14 +35,20 @@ _SUFFIXES = {
 _ALIASES = {"yolo-obb": "yolo", "task1": "dota-task1", "odtk": "coco"}
 
 
-def check_output(path: PathLike, to: str | None = None, *, overwrite: bool = False) -> str:
-    """Refuse now what `write_labels` would refuse after a long job. Returns the format's name."""
+def output_format(path: PathLike, to: str | None = None) -> Format:
+    """The format that `to` names, or else the suffix of `path`."""
     path, choices = Path(path), ", ".join([*_FILES, *_FOLDERS])
     name = _SUFFIXES.get(path.suffix.lower()) if to is None else _ALIASES.get(to.lower(), to.lower())
     if name is None or (name in _FILES and path.is_dir()):
         raise OdtkError(f"{path}: {'is a folder' if name else 'the suffix names no format'}; --to takes {choices}")
     if name not in _FILES and name not in _FOLDERS:
         raise OdtkError(f"{path}: unknown format {to!r}; choose from {choices}")
+    return Format(name, for_scoring=name in ("coco", "dota-task1"), georeferenced=name == "geojson")
+
+
+def check_output(path: PathLike, to: str | None = None, *, overwrite: bool = False) -> str:
+    """Refuse now what `write_labels` would refuse after a long job. Returns the format's name."""
+    path, name = Path(path), output_format(path, to).name
     if name in _FILES:
         check_replaceable(path)
     folder = path.parent if name in _FILES else yolo.settings_file(path).parent if name == "yolo" else path

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from odtk.detections import Category, LabelSet
 from odtk.errors import OdtkError
 from odtk.formats import output
 from odtk.formats.collector import Collector, Tag
@@ -20,6 +19,8 @@ from odtk.formats.source import Source
 from odtk.formats.text import lines, read_text
 from odtk.images import find_images, image_size
 from odtk.images.folders import match_names, walk, without_suffix
+from odtk.labels import LabelSet
+from odtk.spec import Category
 
 logger = logging.getLogger(__name__)
 
