@@ -55,7 +55,7 @@ class VideoReader:
             target = f"file:{target}"  # or FFmpeg would take "12:30.mp4" for a protocol
         try:
             timeout = TIMEOUT if is_url(source) else None
-            self._container = self._av.open(target, timeout=timeout, metadata_errors="replace")
+            self._container = self._av.open(target, timeout=timeout)
         except self._av.FFmpegError as error:
             raise OdtkError(f"{self.name}: cannot be read as a video: {self._reason(error)}") from None
         self._stream = self._container.streams.best("video")
