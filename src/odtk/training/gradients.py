@@ -5,8 +5,8 @@ from torch import Tensor
 
 from odtk._utils.device import record_graph
 from odtk.data.loader import Batch
-from odtk.models.anchor_free.model import Pyramid
 from odtk.models.coder import IGNORE, Targets
+from odtk.models.family import family_of
 from odtk.models.network import Network
 
 
@@ -29,16 +29,14 @@ class Gradients:
         for parameter, view in zip(self.parameters, self.views, strict=True):
             parameter.grad = view
         self.loss_scale = torch.ones((), device=device)
-        self.offset = network.body.label_offset if isinstance(network.body, Pyramid) else None
+        self.family = family_of(network.spec)
 
     def _compute(self, pixels: Tensor, objects: Tensor) -> None:
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32, cache_enabled=False):
             outputs = self.network(pixels)
-        boxes = objects[:, :5]
-        if self.offset is not None:
-            shift = (objects[:, 7:].unflatten(1, (2, 2)) * self.offset).sum(2)
-            boxes = torch.cat([boxes[:, :2] - shift, boxes[:, 2:]], 1)
-        loss = self.network.coder.loss(outputs, Targets(boxes, objects[:, 5].long(), objects[:, 6].long()))
+        targets = Targets(objects[:, :5], objects[:, 5].long(), objects[:, 6].long())
+        targets = self.family.adjust_targets(self.network.body, targets, objects[:, 7:].unflatten(1, (2, 2)))
+        loss = self.network.coder.loss(outputs, targets)
         self.priors = outputs.priors  # a recorded graph reads this memory, which their cache may let go of
         totals = torch.stack([loss.classes.sum(), loss.boxes, loss.weight])
         grads = torch.autograd.grad(totals[:2].sum() * self.loss_scale, self.parameters, materialize_grads=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 from odtk._utils.device import cpu_has_bfloat16, keep_freed_memory
 from odtk._utils.distributed import World
 from odtk.data.loader import Batch
-from odtk.models.anchor_free.model import Pyramid
+from odtk.models.family import family_of
 from odtk.models.network import Network
 from odtk.models.optimize.depthwise import speed_up_depthwise
 from odtk.training.gradients import Gradients, GraphedGradients
@@ -87,9 +87,7 @@ class Learner:
     def weights(self) -> dict[str, Tensor]:
         """A copy, on the CPU, of the weights to judge and keep."""
         weights = {name: value.to("cpu", copy=True) for name, value in (self.state | self.averaged).items()}
-        if isinstance(self.network.body, Pyramid):
-            self.network.body.finish(weights)
-        return weights
+        return family_of(self.network.spec).to_inference_weights(weights, self.network.spec)
 
     def state_dict(self) -> dict[str, Any]:
         state = {"latest": self.state, "averaged": self.averaged, "optimiser": self.optimiser.state_dict()["state"]}

@@ -18,7 +18,7 @@ def coder(heading=False):
 
 def blank_outputs(cells, batch=1, side=128):
     return cells.flatten(
-        [torch.zeros(batch, 1 + cells.values, side // s, side // s, requires_grad=True) for s in STRIDES]
+        [torch.zeros(batch, 1 + cells.regression_size, side // s, side // s, requires_grad=True) for s in STRIDES]
     )
 
 
@@ -61,7 +61,7 @@ def test_a_wrong_front_leaves_the_box_as_it_is():
 @pytest.mark.parametrize(("heading", "sides"), [(False, (60, 5)), (False, (5, 60)), (True, (5, 60)), (False, (3, 2))])
 def test_the_loss_leads_from_a_blank_start_to_the_box(heading, sides):
     cells, truth = coder(heading), targets([61, 66, *sides, 2.2, 0, 0])
-    maps = [torch.zeros(1, 1 + cells.values, 128 // s, 128 // s, requires_grad=True) for s in STRIDES]
+    maps = [torch.zeros(1, 1 + cells.regression_size, 128 // s, 128 // s, requires_grad=True) for s in STRIDES]
     optimiser = torch.optim.Adam(maps)
     for rate in np.geomspace(0.2, 0.003, 120):
         optimiser.param_groups[0]["lr"] = rate

@@ -27,7 +27,7 @@ def spec_for(backbones=("ResNet18FPN",), rotated=True, heading=False, **anchors)
 
 def random_outputs(coder, batch=1, device="cpu"):
     generator, anchors = torch.Generator().manual_seed(0), len(coder.first_cell)
-    shapes = [(batch, anchors * depth, 256 // s, 256 // s) for depth in (2, coder.values) for s in STRIDES]
+    shapes = [(batch, anchors * depth, 256 // s, 256 // s) for depth in (2, coder.regression_size) for s in STRIDES]
     return coder.flatten([torch.randn(shape, generator=generator).to(device).requires_grad_() for shape in shapes])
 
 

@@ -30,7 +30,7 @@ class CellCoder:
 
     def __init__(self, spec: ModelSpec) -> None:
         self.classes, self.rotated, self.heading = len(spec.categories), spec.rotated, spec.heading
-        self.values = 4 + 4 * spec.rotated + 2 * spec.heading
+        self.regression_size = 4 + 4 * spec.rotated + 2 * spec.heading
 
     def flatten(self, maps: Sequence[Tensor]) -> HeadOutputs:
         shapes = tuple((int(each.shape[2]), int(each.shape[3])) for each in maps)
@@ -81,7 +81,7 @@ class CellCoder:
         class_loss = 4 * error * F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
         class_loss = (class_loss.sum(1) * counted).view(batch, cells).sum(1)
 
-        chosen = values.index_select(0, row.flatten()).view(*row.shape, self.values)
+        chosen = values.index_select(0, row.flatten()).view(*row.shape, self.regression_size)
         boxes, truth = self.decode(chosen, outputs.priors[cell]), truth[:, None]
         # IoU alone rewards a thin box for hedging, by growing wider and shorter. The distances keep pulling.
         sides = truth[..., 2:4].sort(descending=True).values if self.rotated and not self.heading else truth[..., 2:4]

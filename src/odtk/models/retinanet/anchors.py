@@ -70,7 +70,7 @@ class AnchorCoder:
         self.classes, self.rotated, self.heading = len(spec.categories), spec.rotated, spec.heading
         self.anchors = spec.anchors or AnchorSpec()
         self.sincos = self.anchors.encoding == "sincos"
-        self.values = (6 if self.sincos else 5) if spec.rotated else 4
+        self.regression_size = (6 if self.sincos else 5) if spec.rotated else 4
         self.first_cell = cell_anchors(self.anchors, spec.rotated, STRIDES[0])
 
     def priors(self, shapes: tuple[tuple[int, int], ...], device: torch.device) -> Tensor:
@@ -80,7 +80,7 @@ class AnchorCoder:
         """The logits keep the network's precision: they are too many to convert at once."""
         levels = len(maps) // 2
         shapes = tuple((int(each.shape[2]), int(each.shape[3])) for each in maps[:levels])
-        logits, values = _join(maps[:levels], self.classes), _join(maps[levels:], self.values).float()
+        logits, values = _join(maps[:levels], self.classes), _join(maps[levels:], self.regression_size).float()
         return HeadOutputs(logits, values, self.priors(shapes, values.device), shapes)
 
     def decode(self, values: Tensor, priors: Tensor) -> Tensor:
