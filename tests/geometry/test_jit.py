@@ -30,7 +30,7 @@ def test_imports_only_what_a_call_needs_and_loads_from_the_cache():
 import sys, odtk.geometry as g
 boxes = g.from_corners(g.to_corners([[0, 0, 4, 2, 1]]))
 print("numba" in sys.modules, round(g.box_iou(boxes, boxes)[0, 0], 9), "torch" in sys.modules)
-print(len(g.cpu._sweep.stats.cache_hits))
+print(len(sys.modules["odtk.geometry._kernels.cpu"]._sweep.stats.cache_hits))
 """
     assert python(code) == ["False", "1.0", "False", "1"]
 

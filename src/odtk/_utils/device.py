@@ -7,14 +7,32 @@ from functools import cache
 
 import torch
 
+from odtk.errors import OdtkError, option
+
 
 def default_device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 
 
+def parse_device(name: str | torch.device | None) -> torch.device:
+    """The device that a user named, checked. With no name, the current CUDA device, or else the CPU."""
+    if name is None:
+        return default_device()
+    setting = option("device", str(name))
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise OdtkError(f"{setting}: expected cpu, cuda or cuda:N") from error
+    if device.type not in ("cpu", "cuda") or (
+        device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    ):
+        raise OdtkError(f"{setting}: choose cpu or one of the {torch.cuda.device_count()} CUDA devices here")
+    return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
+
+
 def cpu_has_bfloat16() -> bool:
     """Whether the processor multiplies bfloat16 itself. Emulated, it is slower than float32."""
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @cache

@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from odtk._utils.device import default_device
+from odtk._utils.device import parse_device
 from odtk.errors import OdtkError
 
 T = TypeVar("T")
@@ -66,18 +66,6 @@ def _together(operation: Callable[..., Any], *arguments: Any) -> None:
         operation(*arguments)
     except RuntimeError as error:
         raise _Abandoned("another process of this job has stopped or cannot be reached") from error
-
-
-def parse_device(name: str | None) -> torch.device:
-    try:
-        device = default_device() if name is None else torch.device(name)
-    except RuntimeError as error:
-        raise OdtkError(f"--device {name}: expected cpu, cuda or cuda:N") from error
-    if device.type not in ("cpu", "cuda") or (
-        device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
-    ):
-        raise OdtkError(f"--device {name}: choose cpu or one of the {torch.cuda.device_count()} CUDA devices here")
-    return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
 
 
 def _join[T](job: Callable[[World], T], on_gpu: bool) -> T:

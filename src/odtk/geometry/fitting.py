@@ -62,7 +62,7 @@ def from_corners(quads: Array) -> Array:
 
 def min_rectangle(points: Array) -> Array:
     """(K, 2) -> (5,): the smallest rectangle around the points, with w >= h and theta in [-pi/2, pi/2)."""
-    from odtk.geometry.calipers import enclose
+    from odtk.geometry._kernels.calipers import enclose
 
     points = floats(points, "points", ("K", 2))
     if not len(points):

@@ -51,6 +51,12 @@ def _needs_gradient(a: Array, b: Array) -> bool:
     return not isinstance(a, np.ndarray) and (a.requires_grad or b.requires_grad) and namespace(a).is_grad_enabled()
 
 
+def _differentiable_iou(a: Array, b: Array, over: Over) -> Array:
+    from odtk.geometry.tensors import broadcast_iou
+
+    return broadcast_iou(a, b, over=over)
+
+
 def _measure(name: str, inputs: dict[str, Array], *options: bool) -> Any:
     """Call the function of this name in `gpu` or `cpu`. The kernels check the boxes as they read them."""
     a, b = inputs.values()
@@ -73,7 +79,7 @@ def box_iou(a: Array, b: Array, *, over: Over = "union") -> Array:
     iou = _measure("matrix", {"a": a, "b": b}, _is_union(over))
     if _needs_gradient(a, b):  # only the pairs that overlap have one
         rows, columns = iou.nonzero(as_tuple=True)
-        iou[rows, columns] = _kernels("tensors").broadcast_iou(a[rows], b[columns], over=over)
+        iou[rows, columns] = _differentiable_iou(a[rows], b[columns], over)
     return iou
 
 
@@ -84,7 +90,7 @@ def paired_iou(a: Array, b: Array, *, over: Over = "union") -> Array:
     over_union = _is_union(over)
     if _needs_gradient(a, b):
         check_boxes({"a": a, "b": b})
-        return _kernels("tensors").broadcast_iou(a, b, over=over)
+        return _differentiable_iou(a, b, over)
     return _measure("paired", {"a": a, "b": b}, over_union)
 
 

@@ -4,36 +4,35 @@ import contextlib
 import math
 import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 from numba.extending import is_jitted
 
+from odtk._utils import internals
 from odtk.geometry import overlap as formula
 
 intrinsic: Any = numba.extending.intrinsic  # its type stubs count the typing context among a call's arguments
 
 
-def _sources(function: Any) -> set[str]:
-    """The files of a function and of the compiled helpers that it calls, at any depth."""
-    used = (function.__globals__.get(name) for name in function.__code__.co_names)
-    return {function.__code__.co_filename}.union(*(_sources(each.py_func) for each in used if is_jitted(each)))
+def _source_files(function: Any) -> set[str]:
+    """The file of a function, and those of the compiled helpers that its module can reach at any depth."""
+    files, waiting = {__file__}, [function]
+    visited_modules = set()
+    while waiting:
+        function = waiting.pop()
+        files.add(function.__code__.co_filename)
+        if id(function.__globals__) not in visited_modules:
+            visited_modules.add(id(function.__globals__))
+            waiting += [each.py_func for each in function.__globals__.values() if is_jitted(each)]
+    return files
 
 
-class _Cache(FunctionCache):
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
-        """Numba by itself watches only a kernel's own file, and would miss a change to a helper in another."""
-        files = sorted(_sources(self._py_func) | {__file__})
-        return super()._index_key(sig, codegen), zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """Numba by itself first sets up its whole compiler, which takes ten times as long as the load."""
-        rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
+@cache
+def _checksum(files: frozenset[str]) -> int:
+    return zlib.crc32(b"".join(Path(file).read_bytes() for file in sorted(files)))
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -41,9 +40,13 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     The machine code is kept beside the source or, where that is read-only, in the user's cache folder.
     """
+    # Numba watches only a kernel's own file, and would miss a change to a helper in another. It names the cache files
+    # after the function, so a checksum in that name keeps outdated machine code from being loaded.
+    function.__qualname__ += f"_{_checksum(frozenset(_source_files(function))):08x}"
     compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)  # type: ignore[call-overload]
     with contextlib.suppress(RuntimeError):  # no folder is writable: each process compiles
-        compiled._cache = _Cache(function)
+        compiled.enable_caching()
+    internals.speed_up_cache_loads(compiled)
     return compiled
 
 
@@ -54,9 +57,9 @@ def inline(function: Callable[..., Any]) -> Any:
         error_model="numpy",
         fastmath={"contract"},
         forceinline=True,
-        _nrt=False,
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
+        **internals.numba_options_without_reference_counts(),
     )
 
 
@@ -104,8 +107,4 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 @intrinsic
 def use_widest_vectors(_: Any) -> Any:
     """On Intel processors LLVM leaves half of AVX-512 unused, unless the calling function asks for it."""
-
-    def mark(context: Any, builder: Any, *_: Any) -> None:
-        set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite's own `add` knows only flags
-
-    return numba.void(), mark
+    return numba.void(), lambda context, builder, *_: internals.prefer_512_bit_vectors(builder)

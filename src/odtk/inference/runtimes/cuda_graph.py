@@ -10,6 +10,7 @@ from odtk._utils.device import record_graph
 from odtk.geometry._kernels.gpu_nms import nms_mask
 from odtk.models.coder import HeadOutputs
 from odtk.models.network import Network
+from odtk.models.postprocess import select_candidates
 
 
 def _capacity(network: Network) -> int:
@@ -19,14 +20,7 @@ def _capacity(network: Network) -> int:
 
 def fixed_shape_rows(outputs: HeadOutputs, network: Network, least: float) -> Tensor:
     """(B, candidates, 8): a box, its logit, its class and whether NMS kept it, best first. Nothing waits."""
-    logits, classes = outputs.logits, outputs.logits.shape[2]
-    images = torch.arange(len(logits), device=logits.device)[:, None]
-    best, place = logits.amax(2).topk(min(_capacity(network), logits.shape[1]), sorted=classes == 1)
-    labels = torch.zeros_like(place)
-    if classes > 1:
-        best, index = logits[images, place].flatten(1).topk(min(_capacity(network), place.shape[1] * classes))
-        place, labels = place.gather(1, index // classes), index % classes
-    best, boxes = best.float(), network.boxes(outputs, place, labels)
+    boxes, best, labels = select_candidates(network, outputs, capacity=_capacity(network))
     kept = nms_mask(boxes, labels, (best > least).sum(1), network.spec.nms_iou)
     return torch.cat([boxes, torch.stack([best, labels, kept], 2)], 2)
 

@@ -1,6 +1,5 @@
 """Running a checkpoint in PyTorch."""
 
-import math
 import threading
 from collections import Counter
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from odtk.models.checkpoint import Checkpoint
 from odtk.models.coder import HeadOutputs
 from odtk.models.optimize.fold import FoldedBody
 from odtk.models.optimize.fuse_cpu import fuse
+from odtk.models.postprocess import logit_of, select_candidates
 from odtk.spec import Size
 
 if TYPE_CHECKING:
@@ -35,8 +35,15 @@ class TorchRuntime:
     min_score_threshold = 0.0
 
     def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str | None = None, full_precision: bool = False
+        self,
+        checkpoint: Checkpoint,
+        device: torch.device | str | None = None,
+        full_precision: bool = False,
+        *,
+        cuda_graphs: bool = True,
     ) -> None:
+        """A runtime that lives only briefly, as in validation, should have `cuda_graphs` off."""
+        self.cuda_graphs = cuda_graphs
         self.spec, self.names = checkpoint.spec, checkpoint.spec.names
         self.device = default_device() if device is None else torch.device(device)
         on_gpu = self.device.type == "cuda"
@@ -68,7 +75,7 @@ class TorchRuntime:
     def __call__(
         self, pixels: np.ndarray, score_threshold: float, sizes: Sequence[Size] | None = None
     ) -> list[Detections]:
-        least = math.log(max(score_threshold, 1e-30) / max(1 - score_threshold, 1e-30))
+        least = logit_of(score_threshold)
         tensor = torch.from_numpy(np.require(pixels, requirements=("C", "W")))
         if self.device.type != "cuda":
             return self._select(self.outputs(tensor), least)
@@ -81,6 +88,8 @@ class TorchRuntime:
             return [self._found(rows[:, :5], 1 / (1 + np.exp(-rows[:, 5])), rows[:, 6]) for rows in kept]
 
     def _graph_for(self, pixels: torch.Tensor, least: float) -> "InferenceGraph | None":
+        if not self.cuda_graphs:
+            return None
         key = (*pixels.shape, least)
         if key not in self._graphs:
             self._calls[key] += 1
@@ -95,10 +104,9 @@ class TorchRuntime:
         """Decode every place and class whose logit is above `least`, and run NMS."""
         found = []
         for logits, values in zip(outputs.logits, outputs.regression, strict=True):
-            place, labels = (logits > least).nonzero(as_tuple=True)
             one = outputs._replace(logits=logits[None], regression=values[None])
-            boxes = self.network.boxes(one, place[None], labels[None])[0]
-            scores = logits[place, labels].float().sigmoid()
+            boxes, logits, labels = (each[0] for each in select_candidates(self.network, one, min_logit=least))
+            scores = logits.sigmoid()
             kept = nms(boxes, scores, self.spec.nms_iou, labels)
             found.append(self._found(*(each[kept].cpu().numpy() for each in (boxes, scores, labels))))
         return found

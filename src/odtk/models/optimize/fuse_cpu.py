@@ -1,27 +1,30 @@
 """Each folded convolution as one call of the device's own library, sum and ReLU included."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
+from odtk._utils.internals import onednn_convolution
 from odtk.geometry.ops import has_triton
 from odtk.models.optimize.fold import FoldedBody, FoldedConv
 
 
 class _OneDnnConv(nn.Module):
-    def __init__(self, conv: FoldedConv, dtype: torch.dtype) -> None:
+    def __init__(self, convolve: Callable[..., Tensor], dtype: torch.dtype) -> None:
         super().__init__()
-        step = conv.step
-        self.dtype, self.relu, self.bias = dtype, step.relu, conv.bias.to(dtype)
-        self.shape = [step.padding] * 2, [step.stride] * 2, [1, 1], step.groups
-        typical = [1, conv.weight.shape[1] * step.groups, 64, 64]  # so that the weights are packed for channels-last
-        self.weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight.to(dtype), *self.shape, typical)
+        self.convolve, self.dtype = convolve, dtype
 
-    def forward(self, x: Tensor, other: Tensor | None = None) -> Tensor:
-        x, convolve = x.to(self.dtype), torch.ops.mkldnn._convolution_pointwise
-        if other is None:
-            return convolve.default(x, self.weight, self.bias, *self.shape, "relu" if self.relu else "none", [], "")
-        relu = "relu" if self.relu else None
-        return convolve.binary(x, other, self.weight, self.bias, *self.shape, "add", None, relu, [], None)
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        return self.convolve(x.to(self.dtype), residual)
+
+
+def cpu_conv(conv: FoldedConv, dtype: torch.dtype) -> nn.Module:
+    """The fastest form of a convolution on the CPU. Without oneDNN it stays as it is, in float32."""
+    step = conv.step
+    weight, bias = conv.weight.to(dtype), conv.bias.to(dtype)
+    convolve = onednn_convolution(weight, bias, step.stride, step.padding, step.groups, step.relu)
+    return conv if convolve is None else _OneDnnConv(convolve, dtype)
 
 
 def fuse(body: FoldedBody, device: torch.device, dtype: torch.dtype) -> None:
@@ -34,7 +37,7 @@ def fuse(body: FoldedBody, device: torch.device, dtype: torch.dtype) -> None:
                 from odtk.models.optimize.fuse_gpu import gpu_conv
 
                 body.convs[name] = gpu_conv(conv)
-        elif device.type == "cpu" and torch.backends.mkldnn.is_available():
+        elif device.type == "cpu":
             # bfloat16's eight bits would round a box's sides by up to 1%.
             is_output = int(name) in body.steps[-1].inputs and conv.weight.shape[2] == 1
-            body.convs[name] = _OneDnnConv(conv, torch.float32 if is_output else dtype)
+            body.convs[name] = cpu_conv(conv, torch.float32 if is_output else dtype)

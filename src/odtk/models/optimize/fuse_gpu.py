@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor, nn
 
+from odtk._utils.internals import addmm_relu
 from odtk.geometry._kernels.gpu_tiles import Value
 from odtk.models.optimize.fold import FoldedConv
 
@@ -58,7 +59,7 @@ class _Pointwise(nn.Module):
 
     def forward(self, x: Tensor, other: Tensor | None = None) -> Tensor:
         x = x.permute(0, 2, 3, 1)
-        multiply = torch._addmm_activation if self.relu else torch.addmm
+        multiply = addmm_relu if self.relu else torch.addmm
         out = multiply(self.bias, x.flatten(0, 2), self.weight).unflatten(0, x.shape[:3]).permute(0, 3, 1, 2)
         return out if other is None else out.add_(other)
 
