@@ -43,6 +43,31 @@ class Detections:
         if shapes != ((count, 5), (count,), (count,)):
             raise OdtkError(f"boxes, scores and labels must have shapes (N, 5), (N,) and (N,), not {shapes}")
 
+    @classmethod
+    def empty(cls) -> Self:
+        """No objects."""
+        return cls(np.empty((0, 5)), np.empty(0, np.float32), np.empty(0, np.int64))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """The objects of all the parts, in their order. The class names, heading and image are those of the first."""
+        if not parts:
+            return cls.empty()
+        return replace(
+            parts[0],
+            boxes=np.concatenate([part.boxes for part in parts]),
+            scores=np.concatenate([part.scores for part in parts]),
+            labels=np.concatenate([part.labels for part in parts]),
+        )
+
+    def scaled(self, factor: float) -> Self:
+        """The same objects in an image `factor` times as large. The boxes come out in float64."""
+        return replace(self, boxes=self.boxes * np.array([factor, factor, factor, factor, 1.0]))
+
+    def translated(self, dx: float, dy: float) -> Self:
+        """The same objects, moved right and down. The boxes come out in float64."""
+        return replace(self, boxes=self.boxes + np.array([dx, dy, 0.0, 0.0, 0.0]))
+
     def __len__(self) -> int:
         return len(self.boxes)
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from odtk import Detector, OdtkError
-from odtk.images import read_image
-from odtk.images.raster import Raster, reads_in_windows
+from odtk.images import Window, open_image
 from tests.blobs import Blobs, assert_same_objects, paint, scatter
 from tests.geotiffs import write_geotiff
 
@@ -12,9 +11,8 @@ from tests.geotiffs import write_geotiff
 def test_windows_hold_the_pixels_that_training_reads(tmp_path, layout):
     pixels = np.random.default_rng(0).integers(0, 65535, (300, 400, 5)).astype(np.uint16)
     path = write_geotiff(tmp_path / "a.tif", pixels, **layout)
-    assert reads_in_windows(path)
-    with Raster(path, 5) as raster:
-        assert (raster.read(350, 20, 100, 270) == read_image(path)[20:290, 350:]).all()
+    with open_image(path) as image:
+        assert (image.read(Window(350, 20, 100, 270)) == pixels[20:290, 350:]).all()
 
 
 def test_a_16_bit_scene_of_five_bands(tmp_path):

@@ -1,122 +1,145 @@
-"""Decoding and encoding. OpenCV does the work, except for TIFF, whose bands it would drop or blend."""
+"""Decoding and encoding whole images. OpenCV does most of it, but not TIFF, whose bands it would drop or mix."""
 
 import io
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from contextlib import closing
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
 from odtk._utils.atomic import PathLike, replacing
 from odtk.errors import OdtkError
+from odtk.images.errors import UnreadableImage, check_fits_in_memory, decoding
+from odtk.images.orientation import AS_STORED, apply_orientation, exif_orientation, oriented_size
+from odtk.images.raster import TIFF_SIGNATURES, Raster
+from odtk.spec import Size
 
-MAX_PIXELS = 2**30  # OpenCV's own limit: 32,768 pixels square
-MAX_BYTES = 2**32  # of decoded pixels
+Image = PathLike | np.ndarray
 
-_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_PNG = b"\x89PNG"
-_ORIENTATION = 274  # the tag's number in both EXIF and TIFF
+_PNG_SIGNATURE = b"\x89PNG"
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_DECODED_BY_PILLOW = ("AVIF", "GIF", "HEIF")
 
 
-class _Header(NamedTuple):
-    width: int
-    height: int
-    orientation: int
-    colour_jpeg: bool = False  # its decoder can write RGB at once, which saves a pass over the pixels
+class Header(NamedTuple):
+    """What the start of an image file says, for every format but TIFF."""
+
+    stored_size: Size
+    orientation: int = AS_STORED
+    # "opencv-rgb" is for colour JPEG, whose decoder can write RGB at once. That saves a pass over the pixels.
+    decoder: Literal["opencv", "opencv-rgb", "pillow"] = "opencv"
+    has_alpha: bool = False
+    is_grey: bool = False
+
+    @property
+    def size(self) -> Size:
+        return oriented_size(self.stored_size, self.orientation)
 
 
 def read_image(path: PathLike) -> np.ndarray:
-    """Read a file as (H, W, C), with C = 1 for grey. A PNG loses its alpha; a TIFF keeps every band."""
-    with _reading(path), Path(path).open("rb") as file:
-        return _decode(file)
+    """Read a file as (H, W, C), with C = 1 for grey. A TIFF keeps every band; other formats lose their alpha."""
+    with open_file(path) as file:
+        return _decode(file, path)
 
 
 def decode_image(data: bytes, name: PathLike = "image") -> np.ndarray:
     """As `read_image`, from a file's bytes. `name` stands for them in messages."""
-    with _reading(name):
-        return _decode(io.BytesIO(data))
+    return _decode(io.BytesIO(data), name)
 
 
-def image_size(path: PathLike) -> tuple[int, int]:
-    """The width and height that `read_image` would give, from the header alone."""
-    with _reading(path), Path(path).open("rb") as file:
-        width, height, orientation, _ = _tiff_header(file) if _signature(file) in _TIFF else _header(file)
-    return (height, width) if 5 <= orientation <= 8 else (width, height)
+def image_size(image: Image) -> Size:
+    """The size of an array, or of what `read_image` would give for a file, from its header alone."""
+    if isinstance(image, np.ndarray):
+        if image.ndim not in (2, 3) or not image.size:
+            raise UnreadableImage(f"the array: expected pixels of shape (height, width, bands), not {image.shape}")
+        return Size.of(image)
+    with open_file(image) as file:
+        return Raster(file, image).size if is_tiff(file, image) else read_header(file, image).size
+
+
+def encode_image(pixels: np.ndarray, name: PathLike) -> bytes:
+    """An RGB or grey array in the format that the suffix of `name` stands for. A TIFF may have any bands and depth."""
+    if (suffix := Path(name).suffix.lower()) in (".tif", ".tiff"):
+        import tifffile
+
+        pixels, buffer = np.atleast_3d(pixels), io.BytesIO()
+        photometric = "rgb" if pixels.shape[2] == 3 else "minisblack"
+        layout = "contig" if pixels.shape[2] > 1 else None
+        tifffile.imwrite(buffer, pixels, photometric=photometric, planarconfig=layout, compression="lzw", metadata=None)
+        return buffer.getvalue()
+    import cv2
+
+    try:
+        done, data = cv2.imencode(suffix if suffix.isascii() else "", np.atleast_3d(pixels)[..., ::-1])
+    except cv2.error:
+        done = False
+    if not done:
+        raise OdtkError(f"{name}: pixels of shape {pixels.shape} cannot be saved under this suffix; try .png")
+    return data.tobytes()
 
 
 def write_image(path: PathLike, rgb: np.ndarray) -> None:
     """Save an RGB or grey array in the format that the suffix names."""
-    import cv2
-
-    try:
-        done, data = cv2.imencode(Path(path).suffix, rgb[..., ::-1] if rgb.ndim == 3 else rgb)
-    except cv2.error:
-        done = False
-    if not done:
-        raise OdtkError(f"{path}: pixels of shape {rgb.shape} cannot be saved under this suffix; try .png")
+    data = encode_image(rgb, path)
     with replacing(path) as scratch:
-        scratch.write_bytes(data.tobytes())
+        scratch.write_bytes(data)
 
 
-@contextmanager
-def _reading(name: PathLike) -> Iterator[None]:
-    try:
-        yield
-    except OdtkError as error:
-        raise OdtkError(f"{name}: {error}") from None
-    except Exception as error:  # decoders raise errors of every kind on damaged files
-        reason = getattr(error, "strerror", None) or f"not an image, or a damaged one ({str(error).strip()})"
-        raise OdtkError(f"{name}: {reason}") from error
+def open_file(path: PathLike) -> BinaryIO:
+    if not isinstance(path, str | os.PathLike):
+        raise OdtkError(f"an image must be a path or a NumPy array, not {type(path).__name__}")
+    with decoding(path):
+        return Path(path).open("rb")
 
 
-def _signature(file: BinaryIO) -> bytes:
-    start = file.read(4)
-    file.seek(0)
-    if not start:
-        raise OdtkError("the file is empty")
-    return start
+def is_tiff(file: BinaryIO, name: object) -> bool:
+    with decoding(name):
+        signature = file.read(4)
+        file.seek(0)
+    if not signature:
+        raise UnreadableImage(f"{name}: the file is empty")
+    return signature in TIFF_SIGNATURES
 
 
-def _check_size(width: int, height: int, size: int = 0) -> None:
-    if width * height > MAX_PIXELS or size > MAX_BYTES:
-        raise OdtkError(
-            f"{width} x {height} pixels is past the limit for an image read whole "
-            f"({MAX_PIXELS:,} pixels and {MAX_BYTES >> 30} GB)"
-        )
+def read_header(file: BinaryIO, name: object) -> Header:
+    with decoding(name):
+        if file.read(2) == b"\xff\xd8":
+            return _jpeg_header(file, name)
+        image = _open_with_pillow(file, name)
+    return Header(
+        Size(*image.size),
+        exif_orientation(image.info.get("exif", b"")),
+        "pillow" if image.format in _DECODED_BY_PILLOW else "opencv",
+        image.has_transparency_data,
+        image.mode in ("L", "LA"),
+    )
 
 
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Undo an EXIF orientation, from 1 to 8."""
-    if 5 <= orientation <= 8:
-        pixels = pixels.swapaxes(0, 1)
-    rows = -1 if orientation in (3, 4, 7, 8) else 1
-    columns = -1 if orientation in (2, 3, 6, 7) else 1
-    return np.ascontiguousarray(pixels[::rows, ::columns])
-
-
-def _header(file: BinaryIO) -> _Header:
-    start = file.read(16)
-    if start.startswith(b"\xff\xd8"):
-        return _jpeg_header(file)
+def _open_with_pillow(file: BinaryIO, name: object) -> Any:
     from PIL import Image
 
     Image.preinit()
     file.seek(0)
+    start = file.read(32)
+    file.seek(0)
+    if start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS and b"avif" not in start:
+        try:
+            from pillow_heif import HeifImageFile
+        except ImportError:
+            raise UnreadableImage(f"{name}: to read HEIC images, run: pip install pillow-heif") from None
+        return HeifImageFile(file)
     # `Image.open` comes last, because it refuses scenes of ordinary aerial sizes.
-    known = (opener for opener, accepts in list(Image.OPEN.values()) if accepts and accepts(start) is True)
+    openers = (opener for opener, accepts in list(Image.OPEN.values()) if accepts and accepts(start[:16]) is True)
     try:
-        opener = next(known, None)
-        image = opener(file, "") if opener else Image.open(file)
+        opener = next(openers, None)
+        return opener(file, "") if opener else Image.open(file)
     except Image.UnidentifiedImageError:
-        raise OdtkError("not an image in any known format") from None
-    return _Header(*image.size, _orientation(image.info.get("exif", b"")))
+        raise UnreadableImage(f"{name}: not an image in any known format") from None
 
 
-def _jpeg_header(file: BinaryIO) -> _Header:
-    """Walks the segments up to the frame's, several times as fast as Pillow, which parses them all."""
-    file.seek(2)
+def _jpeg_header(file: BinaryIO, name: object) -> Header:
+    """Walk the segments up to the frame header. This is several times as fast as Pillow, which parses them all."""
     exif = b""
     while byte := file.read(1):
         if byte != b"\xff":  # decoders step over stray bytes
@@ -124,84 +147,64 @@ def _jpeg_header(file: BinaryIO) -> _Header:
         while (marker := file.read(1)) == b"\xff":
             pass
         body = file.read(max(0, int.from_bytes(file.read(2)) - 2))
+        is_frame_header = b"\xc0" <= marker <= b"\xcf" and marker not in b"\xc4\xc8\xcc"
         if marker == b"\xe1" and body.startswith(b"Exif\0\0"):
             exif = exif or body
-        elif b"\xc0" <= marker <= b"\xcf" and marker not in b"\xc4\xc8\xcc" and len(body) >= 5:
-            size = int.from_bytes(body[3:5]), int.from_bytes(body[1:3])
-            return _Header(*size, _orientation(exif), colour_jpeg=body[5:6] == b"\x03")
-    raise OdtkError("the image is cut off or damaged")
+        elif is_frame_header and len(body) >= 6:
+            size = Size(int.from_bytes(body[3:5]), int.from_bytes(body[1:3]))
+            if not size.area:
+                break
+            return Header(size, exif_orientation(exif), "opencv-rgb" if body[5] == 3 else "opencv")
+    raise UnreadableImage(f"{name}: the image is cut off or damaged")
 
 
-def _orientation(data: bytes) -> int:
-    if not data:
-        return 1
-    from PIL import Image
-
-    exif = Image.Exif()
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            exif.load(data)
-            return int(exif.get(_ORIENTATION, 1))
-        except Exception:  # damaged EXIF data does not spoil the pixels
-            return 1
+def _decode(file: BinaryIO, name: object) -> np.ndarray:
+    if is_tiff(file, name):
+        with closing(Raster(file, name)) as raster:
+            return raster.read()
+    return decode_with_alpha(file, read_header(file, name), name)[0]
 
 
-def _decode(file: BinaryIO) -> np.ndarray:
-    signature = _signature(file)
-    if signature in _TIFF:
-        return _decode_tiff(file)
+def decode_with_alpha(file: BinaryIO, header: Header, name: object) -> tuple[np.ndarray, np.ndarray | None]:
+    """The (H, W, C) pixels of any format but TIFF, and their (H, W) alpha if there is one."""
+    check_fits_in_memory(name, *header.stored_size)
+    if header.decoder == "pillow":
+        with decoding(name):
+            pixels = np.array(_open_with_pillow(file, name).convert("RGBA" if header.has_alpha else "RGB"))
+    else:
+        pixels = _decode_with_opencv(file, header, name)
+    pixels = apply_orientation(pixels, header.orientation)
+    alpha = pixels[..., -1] if pixels.shape[2] in (2, 4) else None
+    bands = 1 if header.is_grey or pixels.shape[2] < 3 else 3
+    return np.ascontiguousarray(pixels[..., :bands]), alpha
+
+
+def _decode_with_opencv(file: BinaryIO, header: Header, name: object) -> np.ndarray:
     import cv2
 
-    data = file.read()
-    width, height, orientation, colour_jpeg = _header(io.BytesIO(data))
-    _check_size(width, height)
-    flags = cv2.IMREAD_COLOR_RGB if colour_jpeg else cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
-    flags |= cv2.IMREAD_IGNORE_ORIENTATION
-    # Caught here because the decoders would print complaints of their own.
-    cut_off = (
-        data.rfind(b"IEND") < 0
-        if signature == _PNG
-        else data[:2] == b"BM" and int.from_bytes(data[2:6], "little") > len(data) + 4
-    )
-    pixels = None if cut_off else cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    with decoding(name):
+        file.seek(0)
+        data = file.read()
+    if header.has_alpha:
+        flags = cv2.IMREAD_UNCHANGED  # which also leaves the orientation alone
+    elif header.decoder == "opencv-rgb":
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    else:
+        flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    try:
+        pixels = None if _is_cut_off(data) else cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    except cv2.error as error:
+        raise UnreadableImage(f"{name}: cannot be decoded, and may be damaged ({error.err})") from error
     if pixels is None:
-        raise OdtkError("the image is cut off or damaged")
-    if pixels.ndim == 2:
-        pixels = pixels[..., None]
-    elif signature == _PNG and data[25] == 4:  # grey with alpha, which OpenCV widens to three channels
-        pixels = pixels[..., :1]
-    elif not colour_jpeg:
-        cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
-    return _upright(pixels, orientation)
+        raise UnreadableImage(f"{name}: the image is cut off or damaged")
+    pixels = np.atleast_3d(pixels)
+    if pixels.shape[2] >= 3 and header.decoder != "opencv-rgb":
+        cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if pixels.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, dst=pixels)
+    return pixels
 
 
-def _tiff_header(file: BinaryIO) -> _Header:
-    import tifffile
-
-    with tifffile.TiffFile(file) as tiff:
-        page = tiff.pages.first
-        return _Header(page.imagewidth, page.imagelength, int(page.tags.valueof(_ORIENTATION, 1)))
-
-
-def _decode_tiff(file: BinaryIO) -> np.ndarray:
-    import tifffile
-
-    with tifffile.TiffFile(file) as tiff:
-        page, series = tiff.pages.first, tiff.series[0]
-        _check_size(page.imagewidth, page.imagelength, series.nbytes)
-        if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > tiff.filehandle.size:
-            raise OdtkError("the image is cut off")
-        pixels = series.asarray(squeeze=False)
-        axes = series.get_axes(squeeze=False)
-        pixels = np.moveaxis(pixels, (axes.index("Y"), axes.index("X")), (0, 1))
-        pixels = pixels.reshape(*pixels.shape[:2], -1)  # bands may be samples, planes or pages
-        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None:
-            palette = page.colormap.T >> 8 if page.colormap.max() > 255 else page.colormap.T
-            pixels = palette.astype(np.uint8)[pixels[..., 0]]
-        elif page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "ub":
-            pixels = ~pixels
-        elif page.photometric == tifffile.PHOTOMETRIC.SEPARATED and pixels.shape[2] == 4 and pixels.dtype == np.uint8:
-            pixels = (~pixels[..., :3] * (~pixels[..., 3:] / 255)).round().astype(np.uint8)  # CMYK
-        if pixels.dtype == bool:
-            pixels = pixels * np.uint8(255)
-        return _upright(pixels, int(page.tags.valueof(_ORIENTATION, 1)))
+def _is_cut_off(data: bytes) -> bool:
+    """Whether a PNG or BMP ends early. Their decoders would print complaints of their own."""
+    if data.startswith(_PNG_SIGNATURE):
+        return data.rfind(b"IEND") < 0
+    return data.startswith(b"BM") and int.from_bytes(data[2:6], "little") > len(data) + 4

@@ -59,7 +59,7 @@ def _split(name: str) -> tuple[tuple[str, ...], str]:
     return tuple(each for each in reversed(folders) if each.strip(".")), last
 
 
-def match_names(wanted: Iterable[str], known: Sequence[str], root: str = "") -> list[list[int]]:
+def match_image_names(wanted: Iterable[str], known: Sequence[str], root: str = "") -> list[list[int]]:
     """For each wanted image name, the indices of the known names that fit it best: none, one, or several if in doubt.
 
     Letter case, the kind of slash and the suffix may differ. Of a name's folders, as many count as are known, so a
@@ -104,7 +104,7 @@ def find_images(file_names: Iterable[str], folder: PathLike, deep: bool = True) 
     if not folder.exists():
         raise OdtkError(f"{folder}: no such file or folder")
     if folder.is_file():
-        return [[folder] * len(rows) for rows in match_names(names, [folder.name])]
+        return [[folder] * len(rows) for rows in match_image_names(names, [folder.name])]
     root = str(folder.absolute())
     found = [[folder / name] if os.path.isfile(os.path.join(root, name)) else [] for name in names]  # noqa: PTH113, PTH118
     lost = [
@@ -114,7 +114,7 @@ def find_images(file_names: Iterable[str], folder: PathLike, deep: bool = True) 
     ]
     if lost:
         known = walk(folder, deep=deep)
-        for row, options in zip(lost, match_names([names[row] for row in lost], known, root), strict=True):
+        for row, options in zip(lost, match_image_names([names[row] for row in lost], known, root), strict=True):
             if len(options) == 1 or not found[row]:
                 found[row] = [folder / known[i] for i in options]
     return found
@@ -134,3 +134,6 @@ def locate_images(file_names: Iterable[str], folder: PathLike) -> list[Path]:
         if (other := claimed.setdefault(str(options[0]), name)) != name and _split(other)[0] != _split(name)[0]:
             raise OdtkError(f"{folder}: images {other!r} and {name!r} both lead to {options[0]}; one is missing")
     return [options[0] for options in found]
+
+
+match_names = match_image_names  # goes once its last user has switched

@@ -1,93 +1,239 @@
-"""Reading a TIFF a window at a time, through rasterio, so that its size does not matter."""
+"""Reading a TIFF by windows, so that its size does not matter. Only the strips or tiles under a window are decoded."""
 
+import io
+import math
+import re
 import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.util import find_spec
+from functools import cached_property, lru_cache
+from itertools import product
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from odtk._utils.atomic import PathLike
-from odtk.errors import OdtkError, require
+from odtk.images.errors import UnreadableImage, check_fits_in_memory, decoding
+from odtk.images.orientation import AS_STORED, ORIENTATION_TAG, apply_orientation, oriented_size, valid_orientation
+from odtk.spec import Size
 
-_CACHE_BYTES = 256 << 20  # GDAL otherwise keeps decoded blocks in up to 5% of the machine's memory
-_TIFF_SUFFIXES = (".tif", ".tiff")
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
-
-def is_tiff(path: PathLike) -> bool:
-    return str(path).lower().endswith(_TIFF_SUFFIXES)
-
-
-def reads_in_windows(path: PathLike) -> bool:
-    """Whether `Raster` can be had, and would give the pixels that `read_image` gives."""
-    if not is_tiff(path) or find_spec("rasterio") is None:
-        return False
-    import tifffile
-
-    try:
-        with tifffile.TiffFile(path) as tiff:
-            page = tiff.pages.first
-            plain = page.photometric not in (tifffile.PHOTOMETRIC.PALETTE, tifffile.PHOTOMETRIC.MINISWHITE)
-            one_page = tiff.series[0].size == page.size
-            return plain and one_page and page.bitspersample > 1 and page.tags.valueof("Orientation", 1) == 1
-    except Exception:  # `read_image` says what is wrong with it
-        return False
+_CACHE_BYTES = 256 << 20  # of decoded strips or tiles, which neighbouring windows share
+_GDAL_NODATA_TAG = 42113
+_MIN_IS_WHITE, _PALETTE, _CMYK = 0, 3, 5  # values of the PhotometricInterpretation tag
+_ALPHA_KINDS = (1, 2)  # values of the ExtraSamples tag
+_ALPHA_SAMPLE_ROWS = 8
 
 
-@contextmanager
-def _reading(path: PathLike) -> Iterator[None]:
-    rasterio = require("rasterio", "geo")
-    try:
-        with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES):
-            yield
-    except rasterio.errors.RasterioError as error:
-        raise OdtkError(f"{path}: the image is cut off or damaged ({error.__cause__ or error})") from error
+class _Page:
+    """One page of a TIFF, as it is stored."""
+
+    def __init__(self, page: Any, name: object, fill: float) -> None:
+        self._page, self._name, self._fill = page, name, fill
+        self._planes, _, self._height, self._width, self._samples = page.shaped
+        self._lock = threading.Lock()
+        with decoding(name):
+            self._segment_height = page.tilelength if page.is_tiled else page.rowsperstrip
+            self._segment_width = page.tilewidth if page.is_tiled else self._width
+            expected = math.prod(page.chunked)
+        if min(len(page.dataoffsets), len(page.databytecounts)) < expected:
+            raise UnreadableImage(f"{name}: the image is cut off or damaged")
+        if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))) > page.parent.filehandle.size:
+            raise UnreadableImage(f"{name}: the image is cut off")
+        self._segment_bytes = self._segment_height * self._segment_width * self._samples * page.dtype.itemsize
+        self._segment = lru_cache(max(_CACHE_BYTES // self._segment_bytes, self._planes))(self._decode_segment)
+
+    def close(self) -> None:
+        self._segment.cache_clear()
+
+    def read(self, rows: slice, columns: slice) -> np.ndarray:
+        """(H, W, C) pixels, for slices that lie inside the page."""
+        page = self._page
+        height, width, bands = rows.stop - rows.start, columns.stop - columns.start, self._planes * self._samples
+        check_fits_in_memory(self._name, width, height, height * width * bands * page.dtype.itemsize)
+        if (height, width) == (self._height, self._width):
+            with decoding(self._name):
+                whole = page.asarray(squeeze=False, fillvalue=self._fill, lock=self._lock)
+            return np.moveaxis(whole[:, 0], 0, 2).reshape(height, width, bands)
+        pixels = np.empty((height, width, self._planes, self._samples), page.dtype)
+        if page.is_final:
+            self._copy_uncompressed(rows, columns, pixels)
+        else:
+            self._copy_segments(rows, columns, pixels)
+        return pixels.reshape(height, width, bands)
+
+    def _copy_uncompressed(self, rows: slice, columns: slice, out: np.ndarray) -> None:
+        """Read just the bytes of the window, since one uncompressed strip may hold the whole image."""
+        stored = self._page.dtype.newbyteorder(self._page.parent.byteorder)
+        pixel_bytes, file = self._samples * stored.itemsize, self._page.parent.filehandle
+        line = np.empty(out.shape[1::2], stored)
+        with self._lock, decoding(self._name):
+            for plane, row in product(range(self._planes), range(rows.start, rows.stop)):
+                first_pixel = (plane * self._height + row) * self._width + columns.start
+                file.seek(self._page.dataoffsets[0] + first_pixel * pixel_bytes)
+                if file.readinto(line.data) < line.nbytes:
+                    raise UnreadableImage(f"{self._name}: the image is cut off")
+                out[row - rows.start, :, plane] = line
+
+    def _copy_segments(self, rows: slice, columns: slice, out: np.ndarray) -> None:
+        height, width = self._segment_height, self._segment_width
+        check_fits_in_memory(self._name, width, height, self._segment_bytes)
+        down, across = math.ceil(self._height / height), math.ceil(self._width / width)
+        for plane, row, column in product(
+            range(self._planes),
+            range(rows.start // height, math.ceil(rows.stop / height)),
+            range(columns.start // width, math.ceil(columns.stop / width)),
+        ):
+            segment = self._segment((plane * down + row) * across + column)
+            window_rows, segment_rows = _overlap(rows, row * height, height)
+            window_columns, segment_columns = _overlap(columns, column * width, width)
+            target = out[window_rows, window_columns, plane]
+            part = self._fill if segment is None else segment[0, segment_rows, segment_columns]
+            if np.shape(part) not in ((), target.shape):
+                raise UnreadableImage(f"{self._name}: the image is damaged")
+            target[:] = part
+
+    def _decode_segment(self, index: int) -> np.ndarray | None:
+        """A strip or tile, or None for one that a sparse file leaves out."""
+        page = self._page
+        if not page.dataoffsets[index] or not page.databytecounts[index]:
+            return None
+        with decoding(self._name):
+            with self._lock:
+                page.parent.filehandle.seek(page.dataoffsets[index])
+                data = page.parent.filehandle.read(page.databytecounts[index])
+            return page.decode(data, index, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0]
 
 
-def open_dataset(path: PathLike) -> Any:
-    """rasterio's dataset for a local image. Naming the driver keeps a disguised VRT from reading other files."""
-    rasterio = require("rasterio", "geo")
-    drivers = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".jp2": "JP2OpenJPEG", ".bmp": "BMP", ".webp": "WEBP"}
-    with _reading(path), warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
-        return rasterio.open(Path(path).absolute(), driver=drivers.get(Path(path).suffix.lower(), "GTiff"))
+def _overlap(window: slice, start: int, length: int) -> tuple[slice, slice]:
+    """The part that a window and a segment share along one axis, counted from the start of each."""
+    low, high = max(window.start, start), min(window.stop, start + length)
+    return slice(low - window.start, high - window.start), slice(low - start, high - start)
 
 
 class Raster:
-    """An open TIFF. An alpha band beyond the `bands` wanted only marks where there is data."""
+    """An open TIFF, which several threads may read. Palette, CMYK and one-bit images come out as RGB or grey."""
 
-    def __init__(self, path: PathLike, bands: int | None) -> None:
-        self.path, self.dataset, self.lock = path, open_dataset(path), threading.Lock()
-        kinds = [each.name for each in self.dataset.colorinterp]
-        self.bands = [band for band, kind in enumerate(kinds, 1) if kind != "alpha" or len(kinds) == bands]
-        self.masked = all(flags[0].name != "all_valid" for flags in self.dataset.mask_flag_enums[: len(self.bands)])
-        self.masked |= len(self.bands) < len(kinds)
+    def __init__(self, file: BinaryIO, name: object, path: Path | None = None) -> None:
+        import tifffile
 
-    def __enter__(self) -> Self:
-        return self
+        self._name, self._path = name, path
+        with decoding(name):
+            self._tiff = tifffile.TiffFile(file)
+            self._first = first = self._tiff.pages.first
+            self._orientation = valid_orientation(first.tags.valueof(ORIENTATION_TAG))
+        if first.dtype is None or not all(isinstance(each, int) and each > 0 for each in first.shaped):
+            raise UnreadableImage(f"{name}: the header is damaged, or gives a pixel type that cannot be read")
+        self.size = oriented_size(Size(first.imagewidth, first.imagelength), self._orientation)
+        self._open_pages: list[_Page] = []
 
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.dataset.close()
+    def close(self) -> None:
+        for page in self._open_pages:
+            page.close()
 
-    def read(self, left: int, top: int, width: int, height: int) -> np.ndarray | None:
-        """The part of a window that is inside the image, as (H, W, C), or None if it is all nodata."""
-        dataset = self.dataset
-        width, height = min(width, dataset.width - left), min(height, dataset.height - top)
-        window, nodata = ((top, top + height), (left, left + width)), dataset.nodata
-        pixels = np.empty((height, width, len(self.bands)), dataset.dtypes[0])
-        with self.lock, _reading(self.path):  # GDAL's datasets serve one thread at a time
-            if self.masked and nodata is None and not dataset.read_masks(1, window=window).any():
-                return None
-            dataset.read(self.bands, window=window, out=pixels.transpose(2, 0, 1))
-        if pixels.dtype.kind == "f":
-            if nodata is not None:
-                pixels[pixels == nodata] = np.nan  # such as -9999, which must not reach a network
-            return None if np.isnan(pixels[0, 0]).all() and np.isnan(pixels).all() else pixels
-        if nodata is not None and (pixels[0] == nodata).all() and (pixels == nodata).all():
+    @cached_property
+    def geo_keys(self) -> dict[str, Any]:
+        """The GeoTIFF keys, which are empty for an ordinary TIFF."""
+        with decoding(self._name):
+            return self._first.geotiff_tags or {}
+
+    @cached_property
+    def nodata(self) -> float | None:
+        """The value that marks missing pixels: from GDAL's tag, or from the .aux.xml file that a GIS leaves."""
+        with decoding(self._name):
+            text = self._first.tags.valueof(_GDAL_NODATA_TAG)
+            if self._path and (sidecar := Path(f"{self._path}.aux.xml")).is_file():
+                match = re.search(r"<NoDataValue[^>]*>([^<]+)", sidecar.read_text("utf-8", "replace"))
+                text = match[1] if match else text
+        if self._first.photometric in (_PALETTE, _MIN_IS_WHITE, _CMYK):
             return None
-        if nodata and pixels.itemsize > 1:  # in 8 bits, a real pixel may well have that value
-            pixels[pixels == nodata] = 0
-        return pixels
+        try:
+            value = float(text)
+        except (TypeError, ValueError):
+            return None
+        dtype = self._first.dtype
+        if dtype.kind == "f":  # the lowest float32 is often written with too few digits, and lands out of range
+            limit = float(np.finfo(dtype).max)
+            return float(dtype.type(np.clip(value, -limit, limit)))
+        fits = dtype.kind in "iu" and value.is_integer() and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+        return int(value) if fits else None
+
+    @cached_property
+    def alpha_band(self) -> int | None:
+        """The index of the band that the file marks as alpha."""
+        first = self._first
+        kinds = first.extrasamples if isinstance(first.extrasamples, tuple) else ()
+        extra = next((index for index, kind in enumerate(kinds) if kind in _ALPHA_KINDS), None)
+        if extra is None or first.photometric in (_PALETTE, _CMYK) or len(kinds) >= first.samplesperpixel:
+            return None
+        return first.samplesperpixel - len(kinds) + extra
+
+    @cached_property
+    def alpha_is_opacity(self) -> bool:
+        """Whether the alpha band is what it claims to be. GDAL marks any fourth 8-bit band so, near-infrared too.
+
+        Opacity has its top value on most of the pixels that show at all. A measurement does not.
+        """
+        width, height = self.size
+        rows = np.unique(np.linspace(0, height - 1, _ALPHA_SAMPLE_ROWS + 2).astype(int)).tolist()
+        alpha = np.concatenate([self.read(slice(row, row + 1), slice(0, width))[0, :, self.alpha_band] for row in rows])
+        visible = alpha[alpha > 0]
+        return not visible.size or bool((visible == visible.max()).mean() > 0.5)
+
+    def read(self, rows: slice | None = None, columns: slice | None = None) -> np.ndarray:
+        """(H, W, C) pixels with every band, for slices that lie inside the image. The default is all of it."""
+        rows, columns = rows or slice(0, self.size.height), columns or slice(0, self.size.width)
+        if self._page is None:
+            return self._whole[rows, columns].copy()
+        return self._as_rgb_or_grey(self._page.read(rows, columns))
+
+    def read_mask(self, rows: slice, columns: slice) -> np.ndarray | None:
+        """(H, W), true where GDAL's mask, inside the file or in a .msk file beside it, says that there is no data."""
+        return None if self._mask is None else self._mask.read(rows, columns)[..., 0] == 0
+
+    def _open_page(self, page: Any, fill: float) -> _Page:
+        self._open_pages.append(_Page(page, self._name, fill))
+        return self._open_pages[-1]
+
+    @cached_property
+    def _page(self) -> _Page | None:
+        """None if the image must be decoded whole, because it is stored rotated or has its bands on several pages."""
+        with decoding(self._name):
+            is_one_page = self._tiff.series[0].size == self._first.size and self._first.imagedepth == 1
+        if is_one_page and self._orientation == AS_STORED:
+            return self._open_page(self._first, self.nodata or 0)
+        return None
+
+    @cached_property
+    def _mask(self) -> _Page | None:
+        import tifffile
+
+        if self._page is None:
+            return None
+        with decoding(self._name):
+            masks = [page for page in map(self._tiff.pages.get, range(1, len(self._tiff.pages))) if page.is_mask]
+            if self._path and (sidecar := Path(f"{self._path}.msk")).is_file():
+                masks.append(tifffile.TiffFile(io.BytesIO(sidecar.read_bytes())).pages.first)
+        return next((self._open_page(page, 0) for page in masks if page.shaped[2:4] == self._first.shaped[2:4]), None)
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        series = self._tiff.series[0]
+        check_fits_in_memory(self._name, *self.size, series.nbytes)
+        with decoding(self._name):
+            pixels = series.asarray()
+        planes, depth, height, width, samples = self._first.shaped
+        if not pixels.size or pixels.size % (planes * depth * height * width * samples):
+            raise UnreadableImage(f"{self._name}: the image is cut off or damaged")
+        pixels = np.moveaxis(pixels.reshape(-1, height, width, samples), 0, 2).reshape(height, width, -1)
+        return apply_orientation(self._as_rgb_or_grey(pixels), self._orientation)
+
+    def _as_rgb_or_grey(self, pixels: np.ndarray) -> np.ndarray:
+        page = self._first
+        if page.photometric == _PALETTE and page.colormap is not None and pixels.dtype.kind in "ub":
+            palette = page.colormap.T >> 8 if page.colormap.max() > 255 else page.colormap.T
+            pixels = palette.astype(np.uint8).take(pixels[..., 0], 0, mode="clip")
+        elif page.photometric == _MIN_IS_WHITE and pixels.dtype.kind in "ub":
+            pixels = ~pixels
+        elif page.photometric == _CMYK and pixels.shape[2] == 4 and pixels.dtype == np.uint8:
+            pixels = (~pixels[..., :3] * (~pixels[..., 3:] / 255)).round().astype(np.uint8)
+        return pixels * np.uint8(255) if pixels.dtype == bool else np.ascontiguousarray(pixels)

@@ -1,16 +1,31 @@
 """Where an image's pixels lie on the Earth. Everything here is in float64."""
 
+import math
+import os
+import warnings
 from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from odtk._utils.atomic import PathLike
 from odtk.errors import OdtkError, require
-from odtk.images.raster import open_dataset
+from odtk.images.codecs import Image, is_tiff, open_file
+from odtk.images.errors import UnreadableImage
+from odtk.images.raster import Raster
+from odtk.spec import Size
 
 LON_LAT = "EPSG:4326"  # rasterio always puts longitude first
 _RADIUS, _FLATTENING = 6378137.0, 1 / 298.257223563  # WGS 84
+_GDAL_DRIVERS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".jp2": "JP2OpenJPEG", ".bmp": "BMP", ".webp": "WEBP"}
+_DRIVERLESS_SUFFIXES = (".avif", ".heic", ".heif", ".gif", ".pgm", ".ppm", ".jfif")
+
+# Values of GeoTIFF keys.
+_PROJECTED, _GEOGRAPHIC = 1, 2
+_WEB_MERCATOR = (3857, 3785)
+_METRES_PER_UNIT = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}  # the metre, the foot and the US survey foot
 
 
 @dataclass(frozen=True)
@@ -38,13 +53,79 @@ class Grid:
 
 def read_grid(path: PathLike) -> Grid | None:
     """None for an image that does not say both where it is and in which coordinate system."""
-    with open_dataset(path) as dataset:
+    rasterio, suffix = require("rasterio", "geo"), Path(path).suffix.lower()
+    if suffix in _DRIVERLESS_SUFFIXES:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
+            # Naming the driver keeps a disguised VRT from reading other files.
+            dataset = rasterio.open(Path(path).absolute(), driver=_GDAL_DRIVERS.get(suffix, "GTiff"))
+    except rasterio.errors.RasterioError as error:
+        raise UnreadableImage(f"{path}: cannot be opened as a map ({error})") from error
+    with dataset:
         if dataset.crs and not dataset.transform.is_identity:
             placement, crs = dataset.transform, dataset.crs
         else:
             placement, crs = dataset.gcps
         on_earth = crs and (crs.is_geographic or crs.is_projected)
         return Grid(path, dataset.width, dataset.height, crs, placement) if on_earth else None
+
+
+def ground_resolution(image: Image) -> float | None:
+    """Metres on the ground for one pixel in the middle of a georeferenced image, and None for any other image.
+
+    Where pixels are not square on the ground, as in longitude and latitude, it is the side of a square of their area.
+    """
+    if isinstance(image, np.ndarray):
+        return None
+    suffix = os.path.splitext(image)[1].lower()  # noqa: PTH122 (this runs for every photo, and Path is slow)
+    if suffix in (".tif", ".tiff"):
+        with open_file(image) as file:
+            raster = Raster(file, image) if is_tiff(file, image) else None
+            if raster is not None and (resolution := _resolution_from_geo_keys(raster.geo_keys, raster.size)):
+                return resolution
+            may_be_georeferenced = raster is not None and bool(raster.geo_keys)
+    else:
+        may_be_georeferenced = suffix == ".jp2"
+    # Other formats keep their coordinate system in a file beside them.
+    if not (may_be_georeferenced or os.path.exists(f"{image}.aux.xml")) or find_spec("rasterio") is None:  # noqa: PTH110
+        return None
+    if (grid := read_grid(image)) is None:
+        return None
+    return _side_on_the_ground(grid.to_map(_middle_pixel(Size(grid.width, grid.height))))
+
+
+def _resolution_from_geo_keys(keys: dict[str, Any], size: Size) -> float | None:
+    """The answer for the usual GeoTIFFs, which needs no rasterio, or None if it takes a library of projections."""
+    if "ModelTransformation" in keys:
+        affine = np.reshape(keys["ModelTransformation"], (4, 4))[:2, [0, 1, 3]]
+    elif "ModelPixelScale" in keys and np.size(keys.get("ModelTiepoint", ())) == 6:
+        (step_x, step_y, *_), (column, row, _, x, y, _) = keys["ModelPixelScale"], np.ravel(keys["ModelTiepoint"])
+        affine = np.array([[step_x, 0, x - column * step_x], [0, -step_y, y + row * step_y]])
+    else:
+        return None
+    corners = _middle_pixel(size) @ affine[:, :2].T + affine[:, 2]
+    model, code = keys.get("GTModelTypeGeoKey"), keys.get("ProjectedCSTypeGeoKey")
+    if model == _GEOGRAPHIC:
+        return _side_on_the_ground(corners)
+    if model == _PROJECTED and code in _WEB_MERCATOR:
+        east, north = corners.T / _RADIUS
+        return _side_on_the_ground(np.degrees([east, np.arctan(np.sinh(north))]).T)
+    unit = _METRES_PER_UNIT.get(keys.get("ProjLinearUnitsGeoKey", 0))
+    if model == _PROJECTED and unit and find_spec("rasterio") is None:
+        # Projections made for one region, such as UTM and national grids, are true to about 1 part in 1,000.
+        return unit * math.sqrt(abs(np.linalg.det(affine[:, :2])))
+    return None
+
+
+def _middle_pixel(size: Size) -> np.ndarray:
+    """(3, 2): a point in the middle of an image, and the points one pixel to its right and one below it."""
+    return np.array([[0, 0], [1, 0], [0, 1]]) + np.divide(size, 2)
+
+
+def _side_on_the_ground(lon_lat: np.ndarray) -> float | None:
+    area = abs(np.linalg.det(ground_vectors(lon_lat[:1], lon_lat[1:])))
+    return math.sqrt(area) if 0 < area < math.inf else None
 
 
 def _reprojected(points: np.ndarray, source: Any, target: Any, name: PathLike) -> np.ndarray:
