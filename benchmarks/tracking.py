@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from benchmarks.timing import duration, print_table, process_seconds, processor, seconds
-from benchmarks.traffic import CELL, Frame, crossings, detect, roundabouts
+from benchmarks.traffic import CELL, TrafficFrame, crossings, detect, roundabouts
 from odtk.detections import Detections
 from odtk.geometry import to_corners
 from odtk.tracking import Tally, Tracker, Tracks
@@ -29,7 +29,7 @@ def follow(found: Iterable[Detections]) -> tuple[list[Tracks], Tally]:
     return frames, tally
 
 
-def idf1(traffic: list[Frame], frames: list[Tracks]) -> float:
+def idf1(traffic: list[TrafficFrame], frames: list[Tracks]) -> float:
     import motmetrics
 
     events = motmetrics.MOTAccumulator(auto_id=True)
@@ -72,7 +72,7 @@ def _speed(count: int) -> tuple[str, str]:
 def _whole_command(model: str, video: str) -> tuple[str, str]:
     reader = VideoReader(video)
     frames = [(frame.time, frame.rgb.shape) for frame in reader]
-    length, (height, width, _) = frames[-1][0] + 1 / reader.rate, frames[-1][1]
+    length, (height, width, _) = frames[-1][0] + 1 / reader.frame_rate, frames[-1][1]
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "odtk", "track", model, video, "--output", str(Path(folder, "out.mp4"))]
         taken = process_seconds(command, at_least=1)

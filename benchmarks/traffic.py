@@ -12,13 +12,13 @@ CELL = 300  # each roundabout has a square of this side
 _RINGS = ((60, 4), (82, 6), (104, 6))  # radius and cars: lanes 22 px apart, for cars up to 19 px wide
 
 
-class Frame(NamedTuple):
+class TrafficFrame(NamedTuple):
     ids: np.ndarray
     boxes: np.ndarray
     labels: np.ndarray
 
 
-def roundabouts(rng: np.random.Generator, count: int, frames: int, pace: float = 1.0) -> list[Frame]:
+def roundabouts(rng: np.random.Generator, count: int, frames: int, pace: float = 1.0) -> list[TrafficFrame]:
     """A row of roundabouts above a two-way road, with about 20 cars for each.
 
     Neighbouring lanes run opposite ways, 3 to 6 px apart. Cars speed up and slow down, 5 px a frame times `pace` on
@@ -47,21 +47,24 @@ def roundabouts(rng: np.random.Generator, count: int, frames: int, pace: float =
     result = []
     for x, y, theta in pose.swapaxes(1, 2):
         ids = np.flatnonzero((x > 0) & (x < width))
-        result.append(Frame(ids, np.column_stack([x, y, sides, wrap_angle(theta)])[ids], labels[ids]))
+        result.append(TrafficFrame(ids, np.column_stack([x, y, sides, wrap_angle(theta)])[ids], labels[ids]))
     return result
 
 
 def detect(
-    rng: np.random.Generator, traffic: list[Frame], dropped: float = 0.1, heading: bool = False
+    rng: np.random.Generator, traffic: list[TrafficFrame], dropped: float = 0.1, heading: bool = False
 ) -> Iterator[Detections]:
     """Noisy boxes with some dropped, 3% in the wrong class, and 1% more that are false.
 
-    With a heading, 3% face backwards. Without one, each box is written in any of its four spellings.
+    With a heading, 3% face backwards. Without one, each box is written in any of its four equivalent forms.
     """
     for _, boxes, labels in traffic:
-        strays = rng.permuted(boxes, axis=0)[rng.random(len(boxes)) < 0.01]
+        false_positives = rng.permuted(boxes, axis=0)[rng.random(len(boxes)) < 0.01]
         kept = rng.permutation(np.flatnonzero(rng.random(len(boxes)) >= dropped))
-        boxes, labels = np.vstack([boxes[kept], strays]), np.append(labels[kept], np.zeros(len(strays), int))
+        boxes, labels = (
+            np.vstack([boxes[kept], false_positives]),
+            np.append(labels[kept], np.zeros(len(false_positives), int)),
+        )
         boxes += rng.normal(size=boxes.shape) * (1, 1, 1, 0.7, 0.04)
         quarters = 2 * (rng.random(len(boxes)) < 0.03) if heading else rng.integers(4, size=len(boxes))
         boxes[quarters % 2 == 1, 2:4] = boxes[quarters % 2 == 1, 3:1:-1]
@@ -70,8 +73,8 @@ def detect(
         yield Detections(boxes, rng.uniform(0.4, 0.95, len(boxes)), labels, ("car", "van"), heading)
 
 
-def crossings(traffic: list[Frame], x: float) -> dict[str, int]:
-    """How often a centre truly passes the upright line at x."""
+def crossings(traffic: list[TrafficFrame], x: float) -> dict[str, int]:
+    """How often a centre truly passes the vertical line at x."""
     sides: dict[int, bool] = {}
     counts = {"right": 0, "left": 0}
     for ids, boxes, _ in traffic:

@@ -1,11 +1,10 @@
 import json
 import signal
-from itertools import count
 
 import pytest
 
 from odtk._utils.atomic import claimed
-from tests.videos import FRAMES, find_bright, write_video
+from tests.videos import FRAMES, find_bright, frames_of, interrupted_at, rows_of, write_video
 
 
 @pytest.fixture
@@ -50,17 +49,12 @@ def test_a_cut_off_video_prints_its_counts_and_fails(cli, clip):
     assert (code, out) == (1, "Tracks: 2 (car 2)\n") and "road.mkv: is cut off" in err
 
 
-def test_ctrl_c_prints_the_counts_so_far(cli, clip, use_detector):
-    calls = count(1)
-
-    def detector(rgb):
-        if next(calls) == 12:
-            signal.raise_signal(signal.SIGINT)
-        return find_bright(rgb)
-
-    use_detector(detector)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_and_sigterm_keep_the_frames_so_far(cli, clip, use_detector, number):
+    use_detector(interrupted_at(12, lambda: signal.raise_signal(number)))
     code, out, _ = cli("track", "m.pth", clip, "--json")
     assert (code, json.loads(out)["frames"]) == (130, 12)
+    assert len(frames_of("road-tracks.mp4")) == 12 and len(rows_of(clip.with_name("road-tracks.csv"))) == 24
 
 
 @pytest.mark.parametrize(
@@ -69,8 +63,8 @@ def test_ctrl_c_prints_the_counts_so_far(cli, clip, use_detector):
         (("--line", "a,b"), "--line takes"),
         (("--output", "a.mp4", "b.mp4"), "one of each"),
         (("--output", "."), "one of each"),
-        (("--threshold", "50"), "from 0 to 1"),
-        (("--patience", "nan"), "patience"),
+        (("--threshold", "50"), "--threshold 50.0: must be from 0 to 1"),
+        (("--patience", "nan"), "--patience nan"),
     ],
 )
 def test_bad_flags_get_one_message(cli, clip, flags, message):
@@ -78,13 +72,12 @@ def test_bad_flags_get_one_message(cli, clip, flags, message):
     assert (code, out) == (1, "") and message in err
 
 
-def test_the_table_replaces_an_earlier_one_but_no_other_file(cli, clip):
-    assert (
-        cli("track", "m.pth", clip, "--output", "a.mp4")[0] == cli("track", "m.pth", clip, "--output", "a.mp4")[0] == 0
-    )
-    (table := clip.with_name("a.csv")).write_text("frame,my notes\n")
-    code, _, err = cli("track", "m.pth", clip, "--output", "a.mp4")
-    assert (code, "not a table of tracks" in err, table.read_text()) == (1, True, "frame,my notes\n")
+def test_only_overwrite_replaces_the_users_video(cli, clip):
+    before = write_video(holiday := clip.with_name("holiday.mp4")).read_bytes()
+    code, _, err = cli("track", "m.pth", clip, "--output", holiday)
+    assert (code, "--overwrite" in err, holiday.read_bytes()) == (1, True, before)
+    assert cli("track", "m.pth", clip, "--output", holiday, "--overwrite")[0] == 0
+    assert holiday.read_bytes() != before
 
 
 def test_two_jobs_cannot_share_an_output(cli, clip):

@@ -2,53 +2,36 @@
 
 import json
 import logging
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from threading import Event
 from typing import Annotated
 
 from cyclopts import Parameter
 
+from odtk._utils.interrupt import stop_requests
 from odtk.errors import OdtkError
 
 logger = logging.getLogger(__name__)
 
+_INTERRUPTED = 130  # the exit code after Ctrl-C
+
 Shapes = Annotated[list[str] | None, Parameter(consume_multiple=False, allow_leading_hyphen=True)]
 
 
-def _numbers(flag: str, text: str) -> list[float]:
+def _coordinates(flag: str, text: str) -> list[float]:
     try:
         return [float(each) for each in text.replace(",", " ").split()]
     except ValueError:
         raise OdtkError(f"{flag} takes pixel coordinates with commas between them, not {text!r}") from None
 
 
-def _files(outputs: list[Path]) -> tuple[Path, Path | None]:
-    """The table and the video. There is always a table."""
+def _table_and_video(outputs: list[Path]) -> tuple[Path, Path | None]:
+    """Sort the values of --output. A video that is named alone gets a table beside it."""
     tables = [path for path in outputs if path.suffix.lower() == ".csv"]
     videos = [path for path in outputs if path not in tables]
     if len(tables) > 1 or len(videos) > 1 or not all(path.suffix for path in outputs):
         raise OdtkError("--output takes a .csv file, a video file such as out.mp4, or one of each")
     return tables[0] if tables else videos[0].with_suffix(".csv"), videos[0] if videos else None
-
-
-@contextmanager
-def _stop_on_interrupt() -> Iterator[Event]:
-    """Ctrl-C is the usual end of a live stream, so the first one only asks the run to finish."""
-    stop = Event()
-
-    def interrupted(*_: object) -> None:
-        signal.signal(signal.SIGINT, before)
-        stop.set()
-
-    before = signal.signal(signal.SIGINT, interrupted)
-    try:
-        yield stop
-    finally:
-        signal.signal(signal.SIGINT, before)
 
 
 def track(
@@ -57,6 +40,7 @@ def track(
     /,
     *,
     output: list[Path] | None = None,
+    overwrite: bool = False,
     line: Shapes = None,
     zone: Shapes = None,
     threshold: float | None = None,
@@ -78,12 +62,14 @@ def track(
     output
         A video (.mp4, .mov, .mkv), a .csv, or both. A .csv alone skips the video.
         By default NAME-tracks.mp4 and NAME-tracks.csv, in the current folder.
+    overwrite
+        Replace output files even if odtk did not write them.
     line
         Count crossings of the line X1,Y1,X2,Y2, in pixels. May be repeated.
     zone
         Count objects in the polygon X1,Y1,X2,Y2,X3,Y3,... or between two opposite corners. May be repeated.
     threshold
-        The score that starts a track. By default, the one that the model's validation chose.
+        The score that starts a track. By default, the model's own score threshold.
     patience
         Seconds that an object may go unseen and keep its id.
     resize
@@ -100,28 +86,30 @@ def track(
     from odtk.inference import Detector
     from odtk.inference.runtimes.base import import_torch_for
     from odtk.tracking import track_video
-    from odtk.tracking.video import default_stem
+    from odtk.tracking.output import default_stem
 
-    lines, zones = [_numbers("--line", each) for each in line or ()], [_numbers("--zone", each) for each in zone or ()]
-    table, drawn = _files(output or [Path(f"{default_stem(video)}.mp4")])
+    lines = [_coordinates("--line", each) for each in line or ()]
+    zones = [_coordinates("--zone", each) for each in zone or ()]
+    table, annotated = _table_and_video(output or [Path(f"{default_stem(video)}.mp4")])
     import_torch_for(model)
     detector = Detector.load(model, device=device, full_precision=full_precision, resize=resize, max_size=max_size)
-    with _stop_on_interrupt() as stop:
-        summary = track_video(
+    with stop_requests() as stop:
+        result = track_video(
             detector,
             video,
             table=table,
-            video=drawn,
+            video=annotated,
             lines=lines,
             zones=zones,
             threshold=threshold,
             patience=patience,
+            overwrite=overwrite,
             stop=stop,
         )
-    print(json.dumps({"frames": summary.frames, **summary.counts.as_dict()}) if as_json else summary.counts.table())
-    if summary.frames:
-        logger.info(f"Wrote {summary.frames:,} frames to {table}{f' and {drawn}' if drawn else ''}")
+    print(json.dumps({"frames": result.frames, **result.counts.as_dict()}) if as_json else result.counts.table())
+    if result.frames:
+        logger.info(f"Wrote {result.frames:,} frames to {table}{f' and {annotated}' if annotated else ''}")
     if stop.is_set():
-        sys.exit(130)
-    if summary.fault:
-        raise OdtkError(f"{summary.fault}; the results hold all that could be read")
+        sys.exit(_INTERRUPTED)
+    if result.fault:
+        raise OdtkError(f"{result.fault}; the results hold all that could be read")

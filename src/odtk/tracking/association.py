@@ -1,45 +1,55 @@
-"""Pairing tracks with detections by rotated IoU."""
+"""Matching tracks with detections by rotated IoU."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from odtk.detections import Detections
 from odtk.geometry import paired_iou
 from odtk.metrics.pairs import nearby_pairs
 
-_LEAST_GROWN_IOU = 0.2
-_LEAST_DOUBTFUL_IOU = 0.4  # for a weak detection, or one of another class
+_MIN_BUFFERED_IOU = 0.2  # for a high-score detection of the track's own class
+_MIN_IOU = 0.4  # for any other detection
+
+# Weights in the order of matching. A detection that a track overlaps comes before one that only its buffer reaches.
+_BUFFERED_IOU_WEIGHT = 0.2
+_OTHER_CLASS_WEIGHT = 0.8
+_LOW_SCORE_WEIGHT = 0.6
 
 
-def _grown(boxes: np.ndarray, margins: np.ndarray) -> np.ndarray:
-    return boxes + margins[:, None] * (0, 0, 2, 2, 0)
+class PredictedBoxes(NamedTuple):
+    """Where the tracks are expected in this frame."""
+
+    boxes: np.ndarray  # (N, 5)
+    labels: np.ndarray
+    buffers: np.ndarray  # pixels to add on each side, so that a fast or long-hidden object is still found
+    priorities: np.ndarray  # from 0 to 1: where tracks compete for a detection, their IoUs are weighted by these
 
 
-def associate(
-    expected: np.ndarray,
-    margins: np.ndarray,
-    trust: np.ndarray,
-    labels: np.ndarray,
-    seen: np.ndarray,
-    seen_labels: np.ndarray,
-    strong: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of `expected` and of `seen` that go together, one to one, taking the likeliest pairs first.
+def _buffered(boxes: np.ndarray, buffers: np.ndarray) -> np.ndarray:
+    return boxes + buffers[:, None] * (0, 0, 2, 2, 0)
 
-    Both boxes of a pair are grown by the track's margin, so that a fast or long-hidden object is still found.
-    `trust`, up to 1, weighs each track's claims. A weak detection, or one of another class, must fit well.
+
+def associate(predicted: PredictedBoxes, found: Detections, high_score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of `predicted` and of `found` that belong together: one to one, chosen greedily, best first.
+
+    The buffered IoU is that of a track's box and a detection's after both are enlarged by the track's buffer.
     """
-    one_group = np.zeros(len(expected), np.int64), np.zeros(len(seen), np.int64)
-    tracks, rows, _ = nearby_pairs(_grown(expected, 2 * margins), one_group[0], seen, one_group[1])
-    a, b, margins = expected[tracks], seen[rows], margins[tracks]
-    iou, grown_iou = paired_iou(a, b), paired_iou(_grown(a, margins), _grown(b, margins))
-    same_class = labels[tracks] == seen_labels[rows]
-    allowed = np.where(strong[rows] & same_class, grown_iou >= _LEAST_GROWN_IOU, iou >= _LEAST_DOUBTFUL_IOU)
-    # A detection that the track overlaps comes before one that it only reaches.
-    merit = (iou + 0.2 * grown_iou) * trust[tracks] * np.where(same_class, 1, 0.8) * np.where(strong[rows], 1, 0.6)
-    order = np.flatnonzero(allowed)[np.argsort(-merit[allowed], kind="stable")]
-    chosen: dict[int, int] = {}
+    reach = _buffered(predicted.boxes, 2 * predicted.buffers)
+    tracks, rows, _ = nearby_pairs(reach, np.zeros(len(reach), np.int64), found.boxes, np.zeros(len(found), np.int64))
+    a, b, buffers = predicted.boxes[tracks], found.boxes[rows], predicted.buffers[tracks]
+    iou, buffered_iou = paired_iou(a, b), paired_iou(_buffered(a, buffers), _buffered(b, buffers))
+    same_class = predicted.labels[tracks] == found.labels[rows]
+    allowed = np.where(high_score[rows] & same_class, buffered_iou >= _MIN_BUFFERED_IOU, iou >= _MIN_IOU)
+
+    affinity = (iou + _BUFFERED_IOU_WEIGHT * buffered_iou) * predicted.priorities[tracks]
+    affinity *= np.where(same_class, 1, _OTHER_CLASS_WEIGHT)
+    affinity *= np.where(high_score[rows], 1, _LOW_SCORE_WEIGHT)
+    order = np.flatnonzero(allowed)[np.argsort(-affinity[allowed], kind="stable")]
+    matches: dict[int, int] = {}
     used = set()
     for track, row in zip(tracks[order].tolist(), rows[order].tolist(), strict=True):
-        if track not in chosen and row not in used:
-            chosen[track] = row
+        if track not in matches and row not in used:
+            matches[track] = row
             used.add(row)
-    return np.array(list(chosen), np.int64), np.array(list(chosen.values()), np.int64)
+    return np.array(list(matches), np.int64), np.array(list(matches.values()), np.int64)

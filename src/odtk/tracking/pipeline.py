@@ -1,87 +1,81 @@
-"""Decoding, detection and writing, each on a thread of its own."""
+"""Tracking a whole video, with decoding, detection and writing each on a thread of its own."""
 
+import copy
+import logging
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from queue import Empty, Queue
-from threading import Event, Thread
+from threading import Event
 
 import numpy as np
 
-from odtk._utils.atomic import PathLike, check_replaceable, claimed
+from odtk._utils.atomic import PathLike, claimed
 from odtk._utils.console import progress_bar
 from odtk._utils.cpu import usable_cores
 from odtk.detections import Detections
-from odtk.errors import OdtkError
+from odtk.errors import OdtkError, option
+from odtk.inference import Detector
+from odtk.spec import FALLBACK_THRESHOLD
 from odtk.tracking.counting import Points, Tally
-from odtk.tracking.outputs import Outputs, holds_tracks
+from odtk.tracking.output import check_outputs, writing_results
 from odtk.tracking.tracker import Tracker, Tracks
-from odtk.tracking.video import CONTAINERS, Frame, VideoReader
+from odtk.tracking.video import Frame, VideoReader, is_stream, prefetch_frames
 
-_BACKLOG = 4  # frames that may wait between two stages
+logger = logging.getLogger(__name__)
+
+_MAX_PENDING_WRITES = 4  # frames
+_MAX_PATIENCE = 3600  # seconds
+_NOISE_SCORE = 0.05  # detections below this are too many, and too often false, to continue a track
+
+type DetectFunction = Callable[[np.ndarray], Detections]
 
 
 @dataclass(frozen=True)
-class Summary:
-    """What became of a video."""
+class TrackingResult:
+    """What `track_video` returns."""
 
     frames: int
     counts: Tally
-    fault: str | None  # why some of it could not be read; the files and counts hold the rest
+    fault: str | None  # why a part of the video could not be read; the files and the counts hold the rest
 
 
-def _read_prefetch(frames: Iterable[Frame], stop: Event) -> Generator[Frame, None, None]:
-    """Decode on a thread that can be left behind, since a silent stream may block it."""
-    queue: Queue[Frame | Exception | None] = Queue(_BACKLOG)
-    left = Event()
-
-    def read() -> None:
-        try:
-            for frame in frames:
-                queue.put(frame)
-                if left.is_set():
-                    return
-            queue.put(None)
-        except Exception as error:
-            queue.put(error)
-
-    thread = Thread(target=read, daemon=True)
-    thread.start()
-    try:
-        while not stop.is_set():
-            try:
-                item = queue.get(timeout=0.1)
-            except Empty:
-                continue
-            if item is None:
-                return
-            if isinstance(item, Exception):
-                raise item
-            yield item
-    finally:
-        left.set()
-        with suppress(Empty):
-            queue.get_nowait()
-        thread.join(1)
+def _with_low_scores(detector: Detector, tracker: Tracker) -> Detector:
+    """A detector that also gives the low-score boxes that continue tracks, unless its user set its threshold."""
+    lowest = detector.runtime.min_score_threshold
+    if tracker.threshold < lowest:
+        raise OdtkError(
+            f"{option('threshold', tracker.threshold)}: this export drops scores under {lowest:g}; "
+            f"export the model again with a lower {option('score_threshold')}"
+        )
+    if detector.score_threshold == max(detector.spec.score_threshold, lowest):
+        detector = copy.copy(detector)
+        detector.score_threshold = max(tracker.min_score, min(_NOISE_SCORE, tracker.threshold), lowest)
+    return detector
 
 
-def _tracked(
-    frames: Iterable[Frame], detector: Callable[[np.ndarray], Detections], tracker: Tracker
+def _track_frames(
+    frames: Iterable[Frame], detector: DetectFunction, tracker: Tracker
 ) -> Iterator[tuple[Frame, Tracks]]:
-    held: deque[Frame] = deque()
-    for frame in frames:
-        held.append(frame)
-        if (tracks := tracker.update(detector(frame.rgb))) is not None:
-            yield held.popleft(), tracks
-    yield from zip(held, tracker.finish(), strict=True)
+    """Each frame with its tracks. Frames wait here while the detector and then the tracker hold them back."""
+    waiting: deque[Frame] = deque()
+
+    def pictures() -> Iterator[np.ndarray]:
+        for frame in frames:
+            waiting.append(frame)
+            yield frame.rgb
+
+    for found in map(detector, pictures()):
+        if (tracks := tracker.update(found)) is not None:
+            yield waiting.popleft(), tracks
+    yield from zip(waiting, tracker.finish(), strict=True)
 
 
 @contextmanager
-def _leaving_a_core() -> Iterator[None]:
+def _leaving_a_core_for_the_encoder() -> Iterator[None]:
     """torch's threads wait for each other, so sharing a core with the encoder costs more than doing without it."""
     if (torch := sys.modules.get("torch")) is None or (threads := torch.get_num_threads()) < max(usable_cores(), 2):
         yield
@@ -93,19 +87,8 @@ def _leaving_a_core() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _check_outputs(source: PathLike, table: Path | None, video: Path | None) -> None:
-    if video and video.suffix.lower() not in CONTAINERS:
-        raise OdtkError(f"{video}: the annotated video's name must end in one of {', '.join(CONTAINERS)}")
-    for path in filter(None, (table, video)):
-        if path.exists() and Path(source).exists() and path.samefile(source):
-            raise OdtkError(f"{path}: is the video being read; give the output another name")
-        check_replaceable(path)
-    if table and table.exists() and not holds_tracks(table):
-        raise OdtkError(f"{table}: exists and is not a table of tracks; give the output another name")
-
-
 def track_video(
-    detector: Callable[[np.ndarray], Detections],
+    detector: Detector | DetectFunction,
     source: PathLike,
     *,
     table: PathLike | None = None,
@@ -114,39 +97,51 @@ def track_video(
     zones: Iterable[Points] = (),
     threshold: float | None = None,
     patience: float = 1.0,
+    overwrite: bool = False,
     stop: Event | None = None,
-) -> Summary:
-    """Track and count the objects in a file, a URL or standard input ("-"), writing a CSV `table` and a `video`.
+) -> TrackingResult:
+    """Track and count the objects in a file, a URL or standard input ("-"), and write a CSV `table` and a `video`.
 
-    `threshold` is the score that starts a track: by default the one that did best in the model's validation.
-    `patience` is how many seconds an object may go unseen and keep its id. Setting `stop` ends the run cleanly.
+    `detector` is a `Detector`, or any function from an RGB array to `Detections`. `threshold` is the score that starts
+    a track, by default the model's own. `patience` is how many seconds an object may go unseen and keep its id.
+    Without `overwrite`, only the results of an earlier run are replaced. Setting `stop` ends the run cleanly.
     """
     table, video = (None if path is None else Path(path) for path in (table, video))
-    _check_outputs(source, table, video)
-    if not 0 <= patience <= 3600:
-        raise OdtkError(f"patience must be from 0 to 3600 seconds, not {patience}")
-    if threshold is None:
-        threshold = detector.spec.score_threshold if hasattr(detector, "spec") else 0.3
-    tally, reader = Tally(lines, zones), VideoReader(source)
-    tracker = Tracker(threshold, round(patience * reader.rate))
-    pending: deque[Future[None]] = deque()
-    count = 0
+    check_outputs(source, table, video, overwrite)
+    if not 0 <= patience <= _MAX_PATIENCE:
+        raise OdtkError(f"{option('patience', patience)}: must be from 0 to {_MAX_PATIENCE} seconds")
+    if threshold is None and isinstance(detector, Detector):
+        threshold = max(detector.spec.score_threshold, detector.runtime.min_score_threshold)
+    tally, tracker = Tally(lines, zones), Tracker(FALLBACK_THRESHOLD if threshold is None else threshold)
+    if isinstance(detector, Detector):
+        detector = _with_low_scores(detector, tracker)
+
+    reader = VideoReader(source)
+    tracker.patience = round(patience * reader.frame_rate)
+    pending_writes: deque[Future[None]] = deque()
+    frame_count = 0
     with (
         claimed(*filter(None, (table, video))),
-        _leaving_a_core() if video else nullcontext(),
-        Outputs(table, video, reader.rate, tally) as outputs,
-        ThreadPoolExecutor(1) as writer,
-        closing(_read_prefetch(reader, stop or Event())) as frames,
+        _leaving_a_core_for_the_encoder() if video else nullcontext(),
+        writing_results(table, video, reader.frame_rate, tally, keep_on_error=is_stream(source)) as write,
+        ThreadPoolExecutor(1) as writer_thread,
+        closing(prefetch_frames(reader, stop or Event())) as frames,
         progress_bar() as bar,
     ):
-        task = bar.add_task(reader.name, total=reader.seconds)
-        for count, (frame, tracks) in enumerate(_tracked(frames, detector, tracker), 1):
-            pending.append(writer.submit(outputs.write, frame, tracks))
-            while pending and (len(pending) > _BACKLOG or pending[0].done()):
-                pending.popleft().result()
-            bar.update(task, completed=frame.time, description=f"frame {count:,}, {len(tracks)} in view")
-        for write in pending:
-            write.result()
-    if not count and not (stop and stop.is_set()):
+        task = bar.add_task(reader.name, total=reader.duration)
+        for frame_count, (frame, tracks) in enumerate(_track_frames(frames, detector, tracker), 1):
+            pending_writes.append(writer_thread.submit(write, frame, tracks))
+            while pending_writes and (len(pending_writes) > _MAX_PENDING_WRITES or pending_writes[0].done()):
+                pending_writes.popleft().result()
+            bar.update(task, completed=frame.time, description=f"frame {frame_count:,}, {len(tracks)} in view")
+        for pending in pending_writes:
+            pending.result()
+
+    if not frame_count and not (stop and stop.is_set()):
         raise OdtkError(f"{reader.name}: holds no frame that can be decoded")
-    return Summary(count, tally, reader.fault and f"{reader.name}: {reader.fault}")
+    if tracker.is_losing_objects:
+        logger.warning(
+            f"{reader.name}: objects move too far between frames, or are detected too seldom, to be followed, so the "
+            f"counts are unreliable; use a video with more than its {float(reader.frame_rate):.3g} frames a second"
+        )
+    return TrackingResult(frame_count, tally, reader.fault and f"{reader.name}: {reader.fault}")
