@@ -1,28 +1,22 @@
-"""The plain data types that cross package borders. A box is always (cx, cy, w, h, theta) in pixels and radians."""
+"""The objects found in one image. A box is always (cx, cy, w, h, theta) in pixels and radians."""
 
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import msgspec
 import numpy as np
 
 from odtk._utils.atomic import PathLike
 from odtk.errors import OdtkError, require
 from odtk.geometry import from_corners, to_corners, wrap_angle
+from odtk.labels import ImageInfo as ImageInfo
+from odtk.labels import LabelSet as LabelSet
 from odtk.spec import Category as Category
 
-
-class ImageInfo(msgspec.Struct, frozen=True, gc=False):
-    """An image as a label file names it. Width and height are 0 where the file does not give them."""
-
-    id: int | str
-    file_name: str
-    width: int = 0
-    height: int = 0
+_PREVIEW_SIDE = 1600  # of the picture that a notebook shows, at most
+_BLANK_SIDE = 64  # of that picture, at least, when there is no image to draw on
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,30 +74,38 @@ class Detections:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"source": self.source if isinstance(self.source, Path) else None}
 
-    def _image(self, image: PathLike | np.ndarray | None) -> PathLike | np.ndarray:
-        if image is None:
-            image = self.source() if isinstance(self.source, weakref.ref) else self.source
-        if image is None:
+    def _own_image(self) -> Path | np.ndarray | None:
+        return self.source() if isinstance(self.source, weakref.ref) else self.source
+
+    def _image(self, given: PathLike | np.ndarray | None) -> PathLike | np.ndarray:
+        if (image := self._own_image() if given is None else given) is None:
             raise OdtkError("these detections do not hold their image; pass it as the argument")
         return image
 
     def draw(self, image: PathLike | np.ndarray | None = None) -> np.ndarray:
         """An RGB picture of the boxes, on the image that they were found in unless another is given."""
-        from odtk.inference.pictures import picture
+        from odtk.draw import draw_objects
 
-        return picture(self._image(image), self)
+        return draw_objects(self._image(image), self.boxes, self.scores, self.labels, self.names, self.heading)
 
     def crops(self, image: PathLike | np.ndarray | None = None) -> list[np.ndarray]:
-        """Each object cut out and turned level, with its front on the right if there is a heading."""
-        from odtk.inference.pictures import crops
+        """Each object cut out and rotated to be axis-aligned, with its front on the right if there is a heading."""
+        from odtk.draw import crop_boxes
 
-        return crops(self._image(image), self)
+        return crop_boxes(self._image(image), self.boxes, self.heading)
 
     def _repr_jpeg_(self) -> bytes:
-        """How a notebook shows this."""
-        from odtk.inference.pictures import preview
+        """The picture that a notebook shows. Where the image is gone, the boxes lie on black."""
+        from odtk.draw import draw_objects
+        from odtk.images.codecs import encode_image
 
-        return preview(self.source() if isinstance(self.source, weakref.ref) else self.source, self)
+        image, boxes = self._own_image(), self.boxes
+        if image is None or (isinstance(image, Path) and not image.is_file()):
+            extent = np.maximum(to_corners(boxes).reshape(-1, 2).max(0, initial=0) + 8, _BLANK_SIDE)
+            scale = min(_PREVIEW_SIDE / extent.max(), 1)
+            image, boxes = np.zeros(np.ceil(extent[::-1] * scale).astype(int), np.uint8), self.scaled(scale).boxes
+        picture = draw_objects(image, boxes, self.scores, self.labels, self.names, self.heading, _PREVIEW_SIDE)
+        return encode_image(picture, "preview.jpg")
 
     def to_supervision(self) -> Any:
         """As `supervision.Detections`, with the corners where its oriented-box tools look for them."""
@@ -121,80 +123,17 @@ class Detections:
 
     @classmethod
     def from_supervision(cls, found: Any) -> Self:
-        """From `supervision.Detections`: its oriented corners if it has them, or else its upright boxes."""
+        """From `supervision.Detections`: its oriented corners if it has them, or else its axis-aligned boxes."""
         count, heading = len(found), bool(found.metadata.get("heading"))
         corners = np.array(found.data.get("xyxyxyxy", found.xyxy[:, [0, 1, 2, 1, 2, 3, 0, 3]]), np.float64)
         corners = corners.reshape(count, 4, 2)
         boxes = from_corners(corners)
         first_edge = np.arctan2(*(corners[:, 1] - corners[:, 0]).T[::-1])  # w runs along it
-        turns = np.rint((first_edge - boxes[:, 4]) / (np.pi / 2))
-        boxes[:, 4] = wrap_angle(boxes[:, 4] + turns * np.pi / 2)
-        boxes[turns % 2 == 1, 2:4] = boxes[turns % 2 == 1, 3:1:-1]
+        quarter_turns = np.rint((first_edge - boxes[:, 4]) / (np.pi / 2))
+        boxes[:, 4] = wrap_angle(boxes[:, 4] + quarter_turns * np.pi / 2)
+        boxes[quarter_turns % 2 == 1, 2:4] = boxes[quarter_turns % 2 == 1, 3:1:-1]
         scores = np.ones(count, np.float32) if found.confidence is None else found.confidence
         labels = np.zeros(count, np.int64) if found.class_id is None else found.class_id.astype(np.int64)
         known = dict(zip(labels.tolist(), map(str, found.data.get("class_name", ())), strict=False))
         names = tuple(known.get(label, str(label)) for label in range(max(known, default=-1) + 1))
         return cls(boxes, scores, labels, names, heading)[np.argsort(-scores, kind="stable")]
-
-
-@dataclass(frozen=True, eq=False)
-class LabelSet:
-    """The true or detected objects of many images, one row an object, in any order."""
-
-    images: Sequence[ImageInfo]
-    categories: Sequence[Category]
-    image_index: np.ndarray  # (N,) indices into `images`
-    labels: np.ndarray  # (N,) indices into `categories`
-    boxes: np.ndarray  # (N, 5) float64
-    crowd: np.ndarray  # (N,) bool: a region of many objects, as in COCO
-    ignore: np.ndarray  # (N,) bool: difficult or don't-care, so neither finding nor missing it counts
-    scores: np.ndarray | None = None  # (N,) for detections
-    rotated: bool = True  # false where the file held only upright four-number boxes
-    heading: bool = False
-    source: Path = field(default_factory=Path)  # the file or folder to name in messages
-    quads: np.ndarray | None = None  # (N, 4, 2) corners as labelled, which need not form a rectangle; NaN for none
-    origins: np.ndarray | None = None  # (N, 2) an index into `places`, and the line or entry number there
-    places: Sequence[str] = ()  # such as "a.txt: line {}"
-
-    def __len__(self) -> int:
-        return len(self.boxes)
-
-    @cached_property
-    def _by_image(self) -> tuple[np.ndarray, np.ndarray]:
-        order = np.argsort(self.image_index, kind="stable")
-        return order, np.searchsorted(self.image_index[order], np.arange(len(self.images) + 1))
-
-    def rows_of(self, image: int) -> np.ndarray:
-        """The rows that belong to `images[image]`."""
-        order, starts = self._by_image
-        return order[starts[image] : starts[image + 1]]
-
-    def select(self, rows: np.ndarray) -> Self:
-        """The same images with only these objects, given as indices or a mask."""
-        columns = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return replace(self, **columns)
-
-    def subset(self, images: Sequence[int] | np.ndarray) -> Self:
-        """Only these images, in this order, with their objects."""
-        new_index = np.full(len(self.images), -1)
-        new_index[np.asarray(images, np.int64)] = np.arange(len(images))
-        kept = self.select(new_index[self.image_index] >= 0)
-        return replace(kept, images=[self.images[i] for i in images], image_index=new_index[kept.image_index])
-
-    @classmethod
-    def from_detections(
-        cls, images: Sequence[ImageInfo], categories: Sequence[Category], found: Sequence[Detections]
-    ) -> Self:
-        """Join one `Detections` an image, whose labels index `categories`."""
-        counts = [len(each) for each in found]
-        return cls(
-            images,
-            categories,
-            image_index=np.repeat(np.arange(len(found)), counts),
-            labels=np.concatenate([np.empty(0, np.int64), *(each.labels for each in found)]),
-            boxes=np.concatenate([np.empty((0, 5)), *(each.boxes for each in found)]),
-            crowd=np.zeros(sum(counts), bool),
-            ignore=np.zeros(sum(counts), bool),
-            scores=np.concatenate([np.empty(0), *(each.scores for each in found)]),
-            heading=any(each.heading for each in found),
-        )

@@ -1,13 +1,17 @@
-"""Drawing boxes on pictures."""
+"""Pictures of boxes: drawn on their image, or each cut out of it. Boxes, scores and labels are plain arrays here."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
 
-from odtk.detections import Detections
 from odtk.errors import OdtkError
-from odtk.geometry import to_corners
+from odtk.geometry import to_corners, wrap_angle
+from odtk.images import Image, ImageReader, Window, open_image, to_display
+from odtk.images.preprocess import map_bands
+from odtk.images.text import text_size, write_text
 
 Colour = tuple[int, int, int]
 
@@ -26,8 +30,14 @@ _PALETTE: tuple[Colour, ...] = (
     (120, 165, 255),
     (235, 235, 235),
 )
-_FRACTION_BITS = 8
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_BLACK: Colour = (0, 0, 0)
+_FRACTION_BITS = 8  # of the fixed-point coordinates that OpenCV draws with
+_TEXT_HEIGHTS = {1: 9, 2: 14, 3: 18}  # in pixels, for each thickness of line
+_CHARACTER_AREA = 70  # the pixels that one character of a caption covers, roughly, for each pixel of line thickness
+_MAX_CAPTION_COVERAGE = 0.05  # of the picture. Beyond this, a legend replaces the captions
+_CROP_MARGIN = 2  # pixels read around a box, for interpolation
+
+MAX_PICTURE_SIDE = 8192  # a larger scene is drawn smaller
 
 
 def colour_of(label: int) -> Colour:
@@ -51,16 +61,16 @@ def add_outlines(rgb: np.ndarray, points: np.ndarray, colour: Colour, closed: bo
 
 def add_caption(rgb: np.ndarray, text: str, x: float, y: float, colour: Colour) -> int:
     """Write on `rgb` itself, on a tag whose lower left corner is as near (x, y) as fits. Returns the tag's height."""
-    scale = 0.2 + 0.15 * _thickness(rgb)
-    (width, height), below = cv2.getTextSize(text, _FONT, scale, 1)
-    width, height = width + 2, height + below + 1
+    text_height = _TEXT_HEIGHTS[_thickness(rgb)]
+    width, height = text_size(text, text_height)
+    width, height = width + 2, height + 1
     left, bottom = int(max(min(x, rgb.shape[1] - width), 0)), int(max(min(y, rgb.shape[0]), height))
     rgb[bottom - height : bottom, left : left + width] = colour
-    cv2.putText(rgb, text, (left + 1, bottom - below - 1), _FONT, scale, (0, 0, 0), 1, cv2.LINE_AA)
+    write_text(rgb, text, left + 1, bottom - height + 1, text_height, _BLACK)
     return height
 
 
-def _pointers(boxes: np.ndarray) -> np.ndarray:
+def _arrowheads(boxes: np.ndarray) -> np.ndarray:
     """(N, 3, 2) arrowheads that stand on the middle of each box's front edge."""
     forward = np.stack([np.cos(boxes[:, 4]), np.sin(boxes[:, 4])], 1)
     sideways = forward[:, ::-1] * (-1, 1)
@@ -94,8 +104,8 @@ def draw_boxes(
         rows, colour = labels == label, colour_of(int(label))
         add_outlines(picture, corners[rows], colour)
         if heading:
-            for pointer in _fixed_point(_pointers(boxes[rows])):
-                cv2.fillConvexPoly(picture, pointer, colour, cv2.LINE_AA, _FRACTION_BITS)
+            for arrowhead in _fixed_point(_arrowheads(boxes[rows])):
+                cv2.fillConvexPoly(picture, arrowhead, colour, cv2.LINE_AA, _FRACTION_BITS)
     if captions is not None:
         visible = ((corners.max(1) > 0) & (corners.min(1) < picture.shape[1::-1])).all(1)
         for row in np.flatnonzero(visible)[::-1]:
@@ -105,18 +115,68 @@ def draw_boxes(
     return picture
 
 
-def draw_detections(rgb: np.ndarray, found: Detections) -> np.ndarray:
-    """A copy of the picture with what was found in it.
+def draw_objects(
+    image: Image,
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    names: Sequence[str] = (),
+    heading: bool = False,
+    max_side: int = MAX_PICTURE_SIDE,
+) -> np.ndarray:
+    """An RGB picture of an image with its objects, shrunk by a whole factor if it is longer than `max_side`.
 
-    Each object gets its class and score, unless the captions would hide the objects: then a key names the colours.
+    Each object gets its class and score, unless the captions would hide the objects: then a legend names the colours.
     """
-    names = {label: found.names[label] if found.names else str(label) for label in found.labels.tolist()}
-    captions = [f"{names[label]} {score:.2f}" for label, score in zip(found.labels.tolist(), found.scores, strict=True)]
-    caption_area = 70 * _thickness(rgb) * sum(map(len, captions))
-    if caption_area < 0.05 * rgb.shape[0] * rgb.shape[1]:
-        return draw_boxes(rgb, found.boxes, found.labels, captions, found.heading)
-    picture = draw_boxes(rgb, found.boxes, found.labels, heading=found.heading)
+    with open_image(image) as reader:
+        shrink = math.ceil(max(reader.size) / max_side)
+        pixels = reader.read(shrink=shrink)
+    if pixels is None:
+        pixels = np.zeros([math.ceil(side / shrink) for side in reader.size[::-1]], np.uint8)
+    rgb, boxes = to_display(pixels), boxes / (shrink, shrink, shrink, shrink, 1)
+    name_of = {label: names[label] if names else str(label) for label in labels.tolist()}
+    captions = [f"{name_of[label]} {score:.2f}" for label, score in zip(labels.tolist(), scores, strict=True)]
+    caption_area = _CHARACTER_AREA * _thickness(rgb) * sum(map(len, captions))
+    if caption_area < _MAX_CAPTION_COVERAGE * rgb.shape[0] * rgb.shape[1]:
+        return draw_boxes(rgb, boxes, labels, captions, heading)
+    picture = draw_boxes(rgb, boxes, labels, heading=heading)
     bottom = len(picture)
-    for label in sorted(names, reverse=True):
-        bottom -= add_caption(picture, f"{names[label]}: {(found.labels == label).sum()}", 0, bottom, colour_of(label))
+    for label in sorted(name_of, reverse=True):
+        bottom -= add_caption(picture, f"{name_of[label]}: {(labels == label).sum()}", 0, bottom, colour_of(label))
     return picture
+
+
+def crop_boxes(image: Image, boxes: np.ndarray, heading: bool = False) -> list[np.ndarray]:
+    """Each box cut out and rotated to be axis-aligned, with the image's bands and depth, and 0 beyond its edge.
+
+    With `heading`, the front is on the right, which leaves text readable. Otherwise a rotated box lies on its long
+    side, by the smaller of the two rotations that do so.
+    """
+    if not len(boxes):
+        return []
+    with open_image(image) as reader:
+        return [_crop(reader, box, heading) for box in boxes]
+
+
+def _crop(reader: ImageReader, box: np.ndarray, heading: bool) -> np.ndarray:
+    x, y, width, height, theta = box.tolist()
+    if not heading and theta:
+        if height > width:
+            width, height, theta = height, width, theta + math.pi / 2
+        theta = float(wrap_angle(np.array(theta), math.pi))
+    corners = to_corners(box)
+    start = np.clip(np.floor(corners.min(0)) - _CROP_MARGIN, 0, np.subtract(reader.size, 1)).astype(int)
+    end = np.clip(np.ceil(corners.max(0)) + _CROP_MARGIN, start + 1, reader.size).astype(int)
+    pixels, nodata = reader.read_with_mask(Window(*start.tolist(), *(end - start).tolist()))
+    if nodata is not None:
+        pixels = np.where(nodata[..., None], 0, pixels)
+    size = np.clip(np.rint([width, height]), 1, 2 * math.hypot(*reader.size)).astype(int)
+    rotation = np.array([[math.cos(theta), -math.sin(theta)], [math.sin(theta), math.cos(theta)]])
+    # From the crop's pixels to the window's. OpenCV's pixel centres are whole numbers.
+    affine = np.c_[rotation, (x, y) - start - 0.5 - rotation @ (size - 1) / 2]
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return map_bands(lambda bands: cv2.warpAffine(bands, affine, size.tolist(), flags=flags), pixels)
+
+
+def draw_detections(rgb: np.ndarray, found: Any) -> np.ndarray:  # goes once the demo calls `found.draw(rgb)`
+    return found.draw(rgb)

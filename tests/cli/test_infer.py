@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from odtk._utils.atomic import claimed
 from odtk.detections import Category
@@ -59,7 +60,7 @@ def test_a_folder_gives_nvidias_results(infer, tmp_path):
     assert [each["category_id"] for each in found["annotations"]] == [3, 7, 7] * 3
     corners = np.reshape(found["annotations"][0]["segmentation"], (4, 2))
     assert [*corners.min(0), *corners.max(0)] == pytest.approx([10, 20, 50, 40], abs=1)
-    assert len((tmp_path / "more/found.csv").read_text().splitlines()) == 11
+    assert len((tmp_path / "more/found.csv").read_text().splitlines()) == 8  # a header, 6 objects and the empty image
     assert sorted(each.name for each in tmp_path.iterdir()) == ["detections.json", "images", "more"]
 
 
@@ -115,6 +116,57 @@ def test_pictures_stay_in_their_folder(infer, tmp_path):
     assert list(tmp_path.rglob("*_boxes.jpg")) == [tmp_path / "out/images/a_boxes.jpg"]
 
 
+def test_only_files_meant_for_scoring_hold_doubtful_boxes(infer, use, tmp_path):
+    def counts(*flags):
+        assert infer("--output", "o.json", "o.csv", "--overwrite", *flags)[0] == 0
+        return [len(read_labels(name, "images")) for name in ("o.json", "o.csv")]
+
+    assert counts() == [9, 6]
+    assert counts("--score-threshold", 0.1) == [9, 9] and counts("--score-threshold", 0.5) == [6, 6]
+    use(Blobs()).min_score_threshold = 0.25
+    assert counts() == [6, 6]
+
+
+def test_the_printed_scores_do_not_depend_on_the_output_format(infer, tmp_path):
+    truth = labels(tmp_path / "t.json", [{"id": 1, "name": "red"}, {"id": 2, "name": "green"}], ["a.png"], [1, 2, 2])
+    assert infer("--annotations", truth, "--output", "o.csv")[1] == infer("--annotations", truth)[1]
+    assert len(read_labels("o.csv", "images")) == 2
+
+
+def test_labels_made_without_the_exif_orientation_are_refused(infer, tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(paint(96, 128, BOXES)).save("images/photo.jpg", exif=exif)
+    content = results(labels(tmp_path / "t.json", None, ["photo.jpg"], [3]))
+    content["images"][0] |= {"width": 128, "height": 96}
+    (tmp_path / "t.json").write_text(json.dumps(content))
+    code, _, err = infer("--annotations", "t.json")
+    assert code == 1 and "96 x 128" in err and "128 x 96" in err and "EXIF" in err
+
+
+def test_the_users_files_survive_under_names_like_ours(infer, tmp_path):
+    theirs = [tmp_path / "images" / name for name in ("a_boxes.jpg", "a_crop0001_red.png", "a_crop0099_x.png")]
+    for path in theirs:
+        write_image(path, paint(64, 64, []))
+    before = [path.read_bytes() for path in theirs]
+    listings = []
+    for _ in range(2):
+        assert infer("--draw", "images", "--crops", "images")[0] == 0 and len(results()["images"]) == 7
+        listings.append(sorted(os.listdir("images")))  # noqa: PTH208
+    assert [path.read_bytes() for path in theirs] == before and listings[0] == listings[1]
+    assert {"a_boxes_2.jpg", "a_crop0001_red_2.png"} < set(listings[0])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf8_stay_apart_and_lead_back_to_their_files(infer, tmp_path):
+    for name, count in ((b"caf\xe9.png", 1), (b"caf\xe8.png", 2)):
+        write_image(tmp_path / "latin" / os.fsdecode(name), paint(96, 128, BOXES[:count]))
+    assert infer("--images", "latin", "--draw", "out")[0] == 0 and len(list(tmp_path.glob("out/*"))) == 2
+    assert [each["file_name"] for each in results()["images"]] == ["caf%E8.png", "caf%E9.png"]
+    assert infer("--images", "latin", "--annotations", "detections.json", "--output", "again.json")[0] == 0
+    assert results("again.json")["annotations"] == results()["annotations"]
+
+
 def test_an_unreadable_image_is_reported_and_only_it_is_run_again(infer, use, tmp_path):
     good = (path := tmp_path / "images/b.png").read_bytes()
     path.write_bytes(good[:-30])
@@ -127,10 +179,10 @@ def test_an_unreadable_image_is_reported_and_only_it_is_run_again(infer, use, tm
 
 
 class Interrupted(Blobs):
-    def __call__(self, pixels, score_threshold):
+    def __call__(self, *arguments):
         if len(self.shapes) == 3:
             raise KeyboardInterrupt
-        return super().__call__(pixels, score_threshold)
+        return super().__call__(*arguments)
 
 
 @pytest.mark.parametrize(("flags", "passes"), [((), 1), (("--resize", 64), 4)])
@@ -142,6 +194,15 @@ def test_a_stopped_job_resumes_unless_its_settings_changed(infer, use, tmp_path,
     runtime = use(Blobs())
     assert infer("--batch", 1, *flags)[0] == 0 and len(runtime.shapes) == passes
     assert len(results()["annotations"]) == 9 and not (tmp_path / "detections.json.partial").exists()
+
+
+@pytest.mark.parametrize(("fingerprint", "passes"), [("old", 1), ("new", 4)])
+def test_a_job_starts_again_if_the_model_behind_a_url_changed(infer, use, fingerprint, passes):
+    use(Interrupted()).fingerprint = "old"
+    assert infer("--batch", 1)[0] == 130
+    runtime = use(Blobs())
+    runtime.fingerprint = fingerprint
+    assert infer("--batch", 1)[0] == 0 and len(runtime.shapes) == passes
 
 
 def test_a_large_scene_resumes_at_the_tile_where_it_stopped(infer, use, monkeypatch):
@@ -227,9 +288,9 @@ def test_two_processes_infer_every_image_exactly_once(cli, cars, cars_model, tmp
     variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run([*launch, *flags], cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    shares = [(tmp_path / f"rank{rank}.txt").read_text().split() for rank in (0, 1)]
+    shards = [(tmp_path / f"rank{rank}.txt").read_text().split() for rank in (0, 1)]
     names = [each["file_name"].rpartition("/")[2] for each in results(cars.val)["images"]]
-    assert all(shares) and sorted(shares[0] + shares[1]) == sorted(names)
+    assert all(shards) and sorted(shards[0] + shards[1]) == sorted(names)
     assert done.stdout.count("Images:") == 1 and cli(*flags, "--output", tmp_path / "one.json")[0] == 0
     one, two = (
         [(each["image_id"], each["score"]) for each in results(tmp_path / name)["annotations"]]
@@ -243,7 +304,7 @@ def test_two_processes_infer_every_image_exactly_once(cli, cars, cars_model, tmp
 )
 def test_other_formats_and_files_that_may_be_labels(infer, output, to):
     flags = "--output", output, "--to", to
-    assert infer(*flags)[0] == 0 and len(read_labels(output, "images")) == 9
+    assert infer(*flags)[0] == 0 and len(read_labels(output, "images")) == (9 if to == "dota-task1" else 6)
     assert infer(*flags)[0] == (to != "dota-task1") and infer(*flags, "--overwrite")[0] == 0
 
 

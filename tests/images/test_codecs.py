@@ -1,6 +1,7 @@
 import io
 import random
 import struct
+import sys
 import zlib
 
 import numpy as np
@@ -9,12 +10,13 @@ import tifffile
 from PIL import Image, ImageOps
 
 from odtk.errors import OdtkError
-from odtk.images import decode_image, image_size, read_image, to_display, write_image
+from odtk.images import decode_image, image_size, read_image, write_image
+from odtk.images.codecs import has_comment
 
 RGB = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif"])
 def test_exif_rotation_matches_pillow(tmp_path, suffix):
     for orientation in range(1, 9):
         path, exif = tmp_path / f"сцена {orientation}.{suffix}", Image.Exif()
@@ -30,6 +32,7 @@ def test_exif_rotation_matches_pillow(tmp_path, suffix):
     ("mode", "suffix", "plain"),
     [
         *[(mode, "png", "RGB") for mode in ("RGBA", "P")],
+        ("P", "gif", "RGB"),
         *[(mode, "png", "L") for mode in ("L", "LA", "1")],
         ("L", "jpg", "L"),
         ("CMYK", "jpg", "RGB"),
@@ -97,6 +100,34 @@ def test_damage_gives_pixels_or_an_error(kind):
             assert str(error).startswith("photo: ")
 
 
+def test_a_bug_of_ours_is_not_blamed_on_the_file(monkeypatch):
+    monkeypatch.delattr(tifffile.TiffPage, "asarray")  # as when a library drops a method
+    with pytest.raises(AttributeError):
+        decode_image(encoded("tiff"))
+
+
+def test_heic_is_read_or_says_what_to_install(tmp_path, monkeypatch):
+    heif, exif = pytest.importorskip("pillow_heif"), Image.Exif()
+    exif[274] = 6  # a phone held upright
+    pixels = np.kron(RGB[:3, :5], np.ones((16, 16, 1), np.uint8))
+    heif.from_pillow(Image.fromarray(pixels)).save(tmp_path / "a.heic", exif=exif.tobytes(), quality=-1, chroma=444)
+    np.testing.assert_allclose(read_image(tmp_path / "a.heic"), np.rot90(pixels, -1), atol=4)
+    assert image_size(tmp_path / "a.heic") == (48, 80)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(OdtkError, match=r"a\.heic.*pip install pillow-heif"):
+        read_image(tmp_path / "a.heic")
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+def test_a_comment_is_found_again_and_leaves_a_valid_file(tmp_path, suffix):
+    marked, plain = tmp_path / f"marked.{suffix}", tmp_path / f"plain.{suffix}"
+    write_image(marked, RGB, "ours")
+    write_image(plain, RGB)
+    assert has_comment(marked, "ours") and not has_comment(plain, "ours")
+    with Image.open(marked) as one, Image.open(plain) as other:
+        np.testing.assert_array_equal(one, other)
+
+
 def test_too_many_pixels_are_refused_from_the_header(tmp_path):
     whole, header = encoded("png"), b"IHDR" + struct.pack(">II5B", 50_000, 40_000, 8, 2, 0, 0, 0)
     (tmp_path / "a.png").write_bytes(whole[:12] + header + struct.pack(">I", zlib.crc32(header)) + whole[33:])
@@ -110,12 +141,3 @@ def test_other_faults_name_the_file(tmp_path):
         read_image(tmp_path / "a.png")
     with pytest.raises(OdtkError, match=r"a\.xyz"):
         write_image(tmp_path / "a.xyz", RGB)
-
-
-def test_display_stretches_only_deep_images():
-    np.testing.assert_array_equal(to_display(np.dstack([RGB, RGB])), RGB)
-    deep = np.linspace(1000, 2000, 960).reshape(24, 40, 1)
-    deep[0, 0] = np.nan
-    shown = to_display(deep)
-    assert (shown.shape, shown.dtype, shown.min(), shown.max()) == ((24, 40, 3), np.uint8, 0, 255)
-    assert not to_display(np.full((2, 2, 1), 7, np.uint16)).any()

@@ -3,7 +3,7 @@ import pytest
 from odtk.errors import OdtkError
 from odtk.images import list_images, locate_images
 
-FILES = ["Café.v2.JPG", "b.png", "b.tif", "train/1.jpg", "val/1.jpg"]
+FILES = ["Café.v2.JPG", "b.png", "b.tif", "d.HEIC", "e.avif", "f.gif", "train/1.jpg", "val/1.jpg"]
 
 
 @pytest.fixture
@@ -22,6 +22,13 @@ def test_listing(folder):
     for name, message in (("empty", "no images"), ("absent", "no such")):
         with pytest.raises(OdtkError, match=message):
             list_images(folder / name)
+
+
+def test_images_that_cannot_be_read_are_not_left_out_silently(folder, caplog):
+    (folder / "b.dng").touch()  # the raw file of an image that is there
+    assert len(list_images(folder)) == len(FILES) and not caplog.text
+    (folder / "g.jxl").touch()
+    assert len(list_images(folder)) == len(FILES) and "g.jxl" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -58,3 +65,11 @@ def test_one_splits_image_never_stands_in_for_anothers(folder):
 
 def test_the_given_folder_wins_over_an_old_path_that_still_exists(folder):
     assert locate_images([str(folder / "train/1.jpg")], folder / "val") == [folder / "val/1.jpg"]
+
+
+def test_a_mask_is_not_taken_for_a_missing_image(tmp_path):
+    (tmp_path / "extra").mkdir()
+    for name in ("6.jpg", "extra/7.png"):
+        (tmp_path / name).touch()
+    with pytest.raises(OdtkError, match=r"'7\.jpg' is missing"):
+        locate_images(["6.jpg", "7.jpg"], tmp_path)

@@ -1,42 +1,60 @@
 import numpy as np
 import pytest
+import tifffile
 
-from odtk import Detector, OdtkError
-from odtk.images import Window, open_image
-from tests.blobs import Blobs, assert_same_objects, paint, scatter
-from tests.geotiffs import write_geotiff
+from odtk.errors import OdtkError
+from odtk.images import Window, open_image, read_image
+from tests.geotiffs import rasterio, write_geotiff
+
+WINDOWS = [Window(50, 20, 100, 37), Window(0, 0, 1, 1), Window(15, 31, 18, 100), Window(0, 0, 90, 70)]
+TILED = {"tiled": True, "blockxsize": 32, "blockysize": 16}
 
 
-@pytest.mark.parametrize("layout", [{}, {"tiled": True, "compress": "deflate"}, {"interleave": "band"}])
-def test_windows_hold_the_pixels_that_training_reads(tmp_path, layout):
-    pixels = np.random.default_rng(0).integers(0, 65535, (300, 400, 5)).astype(np.uint16)
+@pytest.mark.parametrize(
+    ("dtype", "bands", "layout"),
+    [
+        ("uint16", 5, {}),
+        ("uint16", 5, {"interleave": "band", "endianness": "big"}),
+        ("uint16", 5, TILED),
+        ("int16", 2, {"compress": "lzw", "predictor": 2, "blockysize": 8, "endianness": "big"}),
+        ("float32", 3, TILED | {"compress": "deflate", "predictor": 3, "interleave": "band"}),
+        ("uint8", 1, {"compress": "zstd", "bigtiff": "yes"}),
+        ("uint8", 3, TILED | {"compress": "jpeg", "photometric": "ycbcr"}),
+        ("uint8", 3, {"compress": "jpeg", "blockysize": 16}),
+        ("uint16", 1, {"nbits": 12}),
+    ],
+)
+def test_windows_hold_the_pixels_that_gdal_reads(tmp_path, dtype, bands, layout):
+    pixels = np.random.default_rng(0).integers(0, 255, (70, 90, bands)).astype(dtype)
     path = write_geotiff(tmp_path / "a.tif", pixels, **layout)
+    with rasterio.open(path) as file:
+        expected = np.moveaxis(file.read(), 0, 2)
     with open_image(path) as image:
-        assert (image.read(Window(350, 20, 100, 270)) == pixels[20:290, 350:]).all()
+        for window in WINDOWS:
+            np.testing.assert_allclose(image.read(window), expected[window.slices], atol=1, strict=True)
 
 
-def test_a_16_bit_scene_of_five_bands(tmp_path):
-    boxes, pixels = scatter(700, 700, 50, 0), np.full((700, 700, 5), 9, np.uint16)
-    pixels[..., 0] = paint(700, 700, boxes)[..., 0].astype(np.uint16) * 200
-    runtime = Blobs((256, 256), dtype="uint16", mean=(9.0,) * 5, std=(1.0,) * 5)
-    assert_same_objects(Detector(runtime)(write_geotiff(tmp_path / "a.tif", pixels)), boxes)
+def test_a_page_for_each_band(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 255, (70, 90, 6), np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", pixels.transpose(2, 0, 1), photometric="minisblack")
+    with open_image(tmp_path / "a.tif") as image:
+        np.testing.assert_array_equal(image.read(WINDOWS[0]), pixels[WINDOWS[0].slices])
 
 
-@pytest.mark.parametrize("kind", ["nodata", "alpha", "float32", "int16"])
-def test_empty_tiles_are_skipped(tmp_path, kind):
-    box, options, spec = [50, 50, 40, 20, 0.5], {"nodata": 0}, {}
-    pixels = paint(1000, 1000, [box])
-    if kind == "alpha":
-        pixels, options = np.dstack([pixels, pixels[..., 0]]), {"photometric": "rgb", "alpha": "yes"}
-    elif kind != "nodata":
-        pixels, options, spec = np.where(pixels, pixels, np.array(-9999, kind)), {"nodata": -9999}, {"dtype": kind}
-    runtime = Blobs((256, 256), **spec)
-    assert_same_objects(Detector(runtime)(write_geotiff(tmp_path / "a.tif", pixels, **options)), [box])
-    assert runtime.shapes == [(1, 256, 256)] and runtime.last.min() >= 0
+def test_a_scene_too_large_for_memory_is_read_by_windows(tmp_path):
+    options = {"tiled": True, "blockxsize": 1024, "blockysize": 1024, "sparse_ok": True, "compress": "deflate"}
+    with pytest.warns(rasterio.errors.NotGeoreferencedWarning):
+        file = rasterio.open(tmp_path / "a.tif", "w", "GTiff", 40_000, 40_000, 1, dtype="uint8", **options)
+    with file:
+        file.write(np.full((1, 4, 4), 7, np.uint8), window=((30_000, 30_004), (20_480, 20_484)))
+    with open_image(tmp_path / "a.tif") as image:
+        assert image.read(Window(20_470, 29_990, 100, 100)).sum() == 7 * 16
+    with pytest.raises(OdtkError, match="past the limit"):
+        read_image(tmp_path / "a.tif")
 
 
 def test_a_cut_off_scene_is_named(tmp_path):
-    path = write_geotiff(tmp_path / "cut.tif", paint(900, 900, []) + 1, tiled=True)
-    path.write_bytes(path.read_bytes()[:1_000_000])
-    with pytest.raises(OdtkError, match=r"cut\.tif.*cut off"):
-        Detector(Blobs((256, 256)))(path)
+    path = write_geotiff(tmp_path / "cut.tif", np.ones((300, 300, 3), np.uint8), **TILED)
+    path.write_bytes(path.read_bytes()[:100_000])
+    with pytest.raises(OdtkError, match=r"cut\.tif.*cut off"), open_image(path) as image:
+        image.read(Window(0, 280, 10, 10))

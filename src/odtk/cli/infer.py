@@ -1,12 +1,16 @@
 """`odtk infer`."""
 
 import logging
-from typing import Annotated
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from odtk.errors import OdtkError
 from odtk.inference.job.settings import InferSettings
+
+if TYPE_CHECKING:
+    from odtk.inference.job.run import InferResult
 
 logger = logging.getLogger(__name__)
 
@@ -21,27 +25,30 @@ def infer(model: str, /, *, settings: Annotated[InferSettings, Parameter(name="*
     model
         A checkpoint, an .onnx file, a TensorRT .plan or .engine, or the URL of a model on a Triton server.
     """
-    from collections import Counter
+    from odtk.inference.job import run
 
-    from odtk.inference.job import run as job
-
-    if (outcome := job.infer(model, settings)) is None:
+    if (result := run.infer(model, settings)) is None:
         return
-    results = outcome.results
-    assert results.scores is not None
-    counts = Counter(results.categories[label].name for label in results.labels[results.scores >= outcome.threshold])
-    counted = ", ".join(f"{name} {count:,}" for name, count in counts.most_common()) or "none"
-    summary = (
-        f"{', '.join(map(str, settings.output))}: {len(results):,} detections in {len(results.images):,} image(s); "
-        f"with a score of {outcome.threshold:.2f} or more: {counted}"
-    )
-    if outcome.report is None:
-        print(summary)
+    if result.scalings:
+        logger.info("Scale: " + "; ".join(f"{count:,} image(s) {how}" for how, count in result.scalings.most_common()))
+    if result.report is None:
+        print(_summary(result))
     else:
-        logger.info(summary)
-        print(outcome.report.table())
-    if outcome.failures:
+        logger.info(_summary(result))
+        print(result.report.table())
+    if result.failures:
         raise OdtkError(
-            f"{len(outcome.failures):,} image(s) could not be used, and are missing from the results; "
-            "once they are mended, the same command runs only those"
+            f"{len(result.failures):,} image(s) could not be used, and are missing from the results; "
+            "once they are fixed, the same command runs only those"
         )
+
+
+def _summary(result: "InferResult") -> str:
+    objects = result.objects
+    counts = Counter(objects.categories[label].name for label in objects.labels.tolist())
+    by_class = ", ".join(f"{name} {count:,}" for name, count in counts.most_common()) or "none"
+    files = ", ".join(f"{path}: {count:,} detections" for path, count in result.written.items())
+    return (
+        f"{files} in {len(objects.images):,} image(s); "
+        f"with a score of {result.thresholds.default:.2f} or more: {by_class}"
+    )

@@ -2,6 +2,7 @@
 
 import io
 import os
+import zlib
 from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
@@ -18,6 +19,8 @@ from odtk.spec import Size
 Image = PathLike | np.ndarray
 
 _PNG_SIGNATURE = b"\x89PNG"
+_PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
+_COMMENT_WITHIN_BYTES = 4096
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _DECODED_BY_PILLOW = ("AVIF", "GIF", "HEIF")
 
@@ -58,15 +61,36 @@ def image_size(image: Image) -> Size:
         return Raster(file, image).size if is_tiff(file, image) else read_header(file, image).size
 
 
-def encode_image(pixels: np.ndarray, name: PathLike) -> bytes:
-    """An RGB or grey array in the format that the suffix of `name` stands for. A TIFF may have any bands and depth."""
+def check_labelled_size(path: PathLike, labelled: Size, source: object) -> None:
+    """Refuse an image whose size is not the one that the label file `source` gives it."""
+    if (size := image_size(path)) == labelled:
+        return
+    message = (
+        f"{path}: is {size.width} x {size.height}, but {source} says {labelled.width} x {labelled.height}, "
+        "so its boxes would be in the wrong places"
+    )
+    if size == labelled[::-1]:
+        message += (
+            ". odtk applies a photo's EXIF orientation, as image viewers do. If the labels were made without it, "
+            "remove the tag (exiftool -Orientation= FILE); if with a tag that the file has since lost, rotate the image"
+        )
+    raise OdtkError(message)
+
+
+def encode_image(pixels: np.ndarray, name: PathLike, comment: str = "") -> bytes:
+    """An RGB or grey array in the format that the suffix of `name` stands for. A TIFF may have any bands and depth.
+
+    A JPEG, PNG or TIFF can hold a short ASCII `comment`, which `has_comment` finds again.
+    """
     if (suffix := Path(name).suffix.lower()) in (".tif", ".tiff"):
         import tifffile
 
         pixels, buffer = np.atleast_3d(pixels), io.BytesIO()
         photometric = "rgb" if pixels.shape[2] == 3 else "minisblack"
         layout = "contig" if pixels.shape[2] > 1 else None
-        tifffile.imwrite(buffer, pixels, photometric=photometric, planarconfig=layout, compression="lzw", metadata=None)
+        tifffile.imwrite(
+            buffer, pixels, photometric=photometric, planarconfig=layout, description=comment or None, metadata=None
+        )
         return buffer.getvalue()
     import cv2
 
@@ -76,12 +100,32 @@ def encode_image(pixels: np.ndarray, name: PathLike) -> bytes:
         done = False
     if not done:
         raise OdtkError(f"{name}: pixels of shape {pixels.shape} cannot be saved under this suffix; try .png")
-    return data.tobytes()
+    return _with_comment(data.tobytes(), comment.encode()) if comment else data.tobytes()
 
 
-def write_image(path: PathLike, rgb: np.ndarray) -> None:
+def _with_comment(data: bytes, comment: bytes) -> bytes:
+    """Insert a comment after the first chunk of a PNG or the first segment of a JPEG, which have to stay first."""
+    if data.startswith(_PNG_SIGNATURE):
+        text, at = b"Comment\0" + comment, _PNG_HEADER_BYTES
+        return data[:at] + len(text).to_bytes(4) + b"tEXt" + text + zlib.crc32(b"tEXt" + text).to_bytes(4) + data[at:]
+    at = 4 + int.from_bytes(data[4:6])
+    return data[:at] + b"\xff\xfe" + (len(comment) + 2).to_bytes(2) + comment + data[at:]
+
+
+def has_comment(path: Path, comment: str) -> bool:
+    """Whether `encode_image` made a file with this comment. False for anything that is not a readable file."""
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            return comment.encode() in file.read(_COMMENT_WITHIN_BYTES)
+    except OSError:
+        return False
+
+
+def write_image(path: PathLike, rgb: np.ndarray, comment: str = "") -> None:
     """Save an RGB or grey array in the format that the suffix names."""
-    data = encode_image(rgb, path)
+    data = encode_image(rgb, path, comment)
     with replacing(path) as scratch:
         scratch.write_bytes(data)
 

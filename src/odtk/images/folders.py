@@ -1,16 +1,20 @@
 """Finding image files, from a folder or from the names that label files give them."""
 
+import logging
 import os
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from odtk._utils.atomic import PathLike
 from odtk.errors import OdtkError
+from odtk.images.names import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from odtk.images.names import ImageName
+from odtk.images.names import match_image_names as match_image_names
+from odtk.images.names import without_suffix as without_suffix
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".jp2", ".pgm", ".ppm")
+logger = logging.getLogger(__name__)
+
+_UNREADABLE_SUFFIXES = (".jxl", ".exr", ".tga", ".psd", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".ecw", ".sid")
 
 
 def walk(folder: PathLike, suffixes: tuple[str, ...] = IMAGE_SUFFIXES, deep: bool = True) -> list[str]:
@@ -43,59 +47,18 @@ def list_images(folder_or_file: PathLike) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise OdtkError(f"{path}: no such file or folder")
-    if not (names := walk(path)):
+    files = walk(path, IMAGE_SUFFIXES + _UNREADABLE_SUFFIXES)
+    if not (names := [name for name in files if name.lower().endswith(IMAGE_SUFFIXES)]):
         raise OdtkError(f"{path}: no images in this folder (looked for {', '.join(IMAGE_SUFFIXES)})")
+    if len(names) < len(files):
+        stems = set(map(without_suffix, names))  # a camera's raw file beside its JPEG is no loss
+        others = (name for name in files if name.lower().endswith(_UNREADABLE_SUFFIXES))
+        if left_out := [name for name in others if name.rpartition(".")[0] not in stems]:
+            logger.warning(
+                f"{path}: left out {len(left_out):,} image(s) of a type that odtk cannot read, such as {left_out[0]}; "
+                "convert them to JPEG, PNG or TIFF"
+            )
     return [path / name for name in names]
-
-
-def without_suffix(name: str) -> str:
-    """A file name less its image suffix. Other dots stay, as in `scene.v2`."""
-    return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
-
-
-def _split(name: str) -> tuple[tuple[str, ...], str]:
-    """A name's folders, innermost first, and its last part, with all that may differ between systems evened out."""
-    *folders, last = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
-    return tuple(each for each in reversed(folders) if each.strip(".")), last
-
-
-def match_image_names(wanted: Iterable[str], known: Sequence[str], root: str = "") -> list[list[int]]:
-    """For each wanted image name, the indices of the known names that fit it best: none, one, or several if in doubt.
-
-    Letter case, the kind of slash and the suffix may differ. Of a name's folders, as many count as are known, so a
-    stale start is dropped but train/1.jpg never stands in for val/1.jpg. `root` is where the known names start from.
-    """
-    exact: dict[str, list[int]] = defaultdict(list)
-    for index, name in enumerate(known):
-        exact[name].append(index)
-    names = list(wanted)
-    found = [exact.get(name, []) for name in names]
-    if all(found):
-        return found
-    paths = [_split(f"{root}/{name}") for name in known]
-    folders: dict[tuple[str, ...], dict[str, list[int]]] = defaultdict(dict)  # the files in each, by stem
-    for index, (folder, last) in enumerate(paths):
-        folders[folder].setdefault(without_suffix(last), []).append(index)
-    endings = defaultdict(list)
-    for folder in folders:
-        for depth in range(len(folder) + 1):
-            endings[folder[:depth]].append(folder)
-
-    @cache
-    def files_in(ending: tuple[str, ...]) -> dict[str, list[int]]:
-        files: dict[str, list[int]] = defaultdict(list)
-        for folder in endings[ending]:
-            for stem, indices in folders[folder].items():
-                files[stem] += indices
-        return files
-
-    for row, name in enumerate(names):
-        if not found[row]:
-            folder, last = _split(name)
-            ending = next((folder[:depth] for depth in range(len(folder), 0, -1) if folder[:depth] in endings), ())
-            options = files_in(ending).get(without_suffix(last), [])
-            found[row] = [index for index in options if paths[index][1] == last] or options
-    return found
 
 
 def find_images(file_names: Iterable[str], folder: PathLike, deep: bool = True) -> list[list[Path]]:
@@ -114,9 +77,10 @@ def find_images(file_names: Iterable[str], folder: PathLike, deep: bool = True) 
     ]
     if lost:
         known = walk(folder, deep=deep)
-        for row, options in zip(lost, match_image_names([names[row] for row in lost], known, root), strict=True):
-            if len(options) == 1 or not found[row]:
-                found[row] = [folder / known[i] for i in options]
+        matches = match_image_names(names, known, root)  # all of them, since those that are found show the layout
+        for row in lost:
+            if len(matches[row]) == 1 or not found[row]:
+                found[row] = [folder / known[index] for index in matches[row]]
     return found
 
 
@@ -131,7 +95,8 @@ def locate_images(file_names: Iterable[str], folder: PathLike) -> list[Path]:
         if not options:
             missing = sum(not each for each in found)
             raise OdtkError(f"{folder}: image {name!r} is missing ({missing} of the {len(names)} labelled images are)")
-        if (other := claimed.setdefault(str(options[0]), name)) != name and _split(other)[0] != _split(name)[0]:
+        other = claimed.setdefault(str(options[0]), name)
+        if other != name and ImageName.parse(other).folders != ImageName.parse(name).folders:
             raise OdtkError(f"{folder}: images {other!r} and {name!r} both lead to {options[0]}; one is missing")
     return [options[0] for options in found]
 

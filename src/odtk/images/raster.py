@@ -124,6 +124,7 @@ class Raster:
         if first.dtype is None or not all(isinstance(each, int) and each > 0 for each in first.shaped):
             raise UnreadableImage(f"{name}: the header is damaged, or gives a pixel type that cannot be read")
         self.size = oriented_size(Size(first.imagewidth, first.imagelength), self._orientation)
+        self.is_floating_point = first.dtype.kind == "f"
         self._open_pages: list[_Page] = []
 
     def close(self) -> None:
@@ -185,6 +186,10 @@ class Raster:
         if self._page is None:
             return self._whole[rows, columns].copy()
         return self._as_rgb_or_grey(self._page.read(rows, columns))
+
+    @property
+    def has_mask(self) -> bool:
+        return self._mask is not None
 
     def read_mask(self, rows: slice, columns: slice) -> np.ndarray | None:
         """(H, W), true where GDAL's mask, inside the file or in a .msk file beside it, says that there is no data."""

@@ -53,6 +53,7 @@ class Window(NamedTuple):
 
 class _Source(Protocol):
     size: Size
+    may_have_nodata: bool
 
     def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
         """(H, W, C) pixels, which must not be changed, and an (H, W) mask of nodata if there can be any."""
@@ -61,6 +62,7 @@ class _Source(Protocol):
 class _Array:
     def __init__(self, pixels: np.ndarray) -> None:
         self.size, self._pixels = image_size(pixels), np.atleast_3d(pixels)
+        self.may_have_nodata = pixels.dtype.kind == "f"
 
     def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
         return self._pixels[window.slices], None
@@ -71,7 +73,7 @@ class _EncodedFile:
 
     def __init__(self, file: BinaryIO, name: object) -> None:
         self._file, self._name, self._header = file, name, read_header(file, name)
-        self.size = self._header.size
+        self.size, self.may_have_nodata = self._header.size, self._header.has_alpha
         self._lock = threading.Lock()
         self._decoded: tuple[np.ndarray, np.ndarray | None] | None = None
 
@@ -90,6 +92,9 @@ class _TiffFile:
 
     def __init__(self, raster: Raster, bands: int | None) -> None:
         self.size, self._raster, self._bands = raster.size, raster, bands
+        self.may_have_nodata = (
+            raster.nodata is not None or raster.alpha_band is not None or raster.has_mask or raster.is_floating_point
+        )
 
     def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
         raster = self._raster
@@ -171,9 +176,9 @@ class ImageReader:
         Points in windows that have been read cost next to nothing, and can be asked about after the image is closed.
         """
         result, unknown = np.ones(len(points), bool), np.ones(len(points), bool)
-        remembered = list(self._nodata)
-        if remembered == [(Window(0, 0, *self.size), None)]:
+        if not self._source.may_have_nodata:
             return result
+        remembered = list(self._nodata)
         x, y = np.clip(np.nan_to_num(points), 0, np.subtract(self.size, 1)).astype(np.int64).T
         while unknown.any():
             if not remembered:

@@ -1,10 +1,9 @@
-"""`odtk infer`: a folder of images to result files, over every device, in a way that can be stopped and resumed."""
+"""`odtk infer`: from a folder of images to result files, on every device, in a way that can be stopped and resumed."""
 
 import logging
 import os
-import zlib
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,132 +12,108 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from odtk._utils.atomic import claimed
-from odtk.detections import ImageInfo, LabelSet
-from odtk.errors import OdtkError, require
-from odtk.formats import check_output, geojson, read_labels, write_labels
-from odtk.formats.earlier import holds_only_results
-from odtk.formats.results import joined
-from odtk.images import image_size
-from odtk.inference.job import journal, worklist
+from odtk.errors import OdtkError, option
+from odtk.formats import align_detections
+from odtk.inference.job.journal import delete_journal, journal_folder
+from odtk.inference.job.outputs import Thresholds, above, check_images_are_georeferenced, result_files, write_results
 from odtk.inference.job.settings import InferSettings
-from odtk.inference.job.shard import Share, run_share
+from odtk.inference.job.shard import InferJob, ShardResult, run_shard
+from odtk.inference.job.worklist import Worklist, make_worklist, result_categories
 from odtk.inference.runtimes.base import import_torch_for, runtime_kind
+from odtk.labels import ImageInfo, LabelSet
 
 if TYPE_CHECKING:
     from odtk._utils.distributed import World
     from odtk.metrics import Report
-
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class InferResult:
-    results: LabelSet  # of the images that could be read
-    threshold: float  # the least score in pictures, crops and counts
+    objects: LabelSet  # in the images that could be read, from `thresholds.default` up
+    thresholds: Thresholds
+    written: dict[Path, int]  # the number of detections given to each result file
+    scalings: Counter[str]  # how many images were scaled in each way, not counting those of an earlier run
     failures: list[str]  # a message for each image that could not be read
-    report: "Report | None"  # where the label file has objects to score against
+    report: "Report | None"  # if the label file has objects to score against
 
 
 def infer(model: str, settings: InferSettings) -> InferResult | None:
-    """Run the job. Under torchrun, only the first process writes and returns the outcome."""
-    leads = int(os.environ.get("WORLD_SIZE", 1)) == 1 or os.environ.get("RANK") == "0"
-    formats = _formats(model, settings)
+    """Run the job. Under torchrun, only the main process writes the results and returns them."""
+    files = result_files(model, settings)
     if settings.with_apex:
-        if runtime_kind(model) != "torch":
-            raise OdtkError(f"--with-apex: applies to checkpoints, and {model} is an exported model")
-        logger.info("--with-apex: using PyTorch's own mixed precision, which replaces Apex")
-    if settings.annotations is None:
-        work = worklist.from_folder(settings.images, [each for each in (settings.draw, settings.crops) if each])
-    else:
-        truth = read_labels(
-            settings.annotations,
-            settings.images,
-            box_form=settings.box_form,
-            rotated_bbox=settings.rotated_bbox,
-            split="val",
-        )
-        work = worklist.from_labels(truth, settings.images)
-    if "geojson" in formats:
-        _check_georeferenced(work.paths)
-    with claimed(*settings.output) if leads else nullcontext():
-        shares = _everywhere(model, settings, work)
-        if not leads:
-            return None
-        failures = [message for share in shares for message in share.failures]
-        results = _results(work, shares)
+        _explain_apex(model)
+    work = make_worklist(settings)
+    if any(file.format.georeferenced for file in files):
+        check_images_are_georeferenced(work.paths)
+    truth = work.truth if work.truth is not None and len(work.truth) else None
+    needs_low_scores = truth is not None or any(file.format.for_scoring for file in files)
+    job = InferJob(model, settings, [each.file_name for each in work.images], work.paths, needs_low_scores)
+    if _is_under_torchrun() and os.environ.get("RANK") != "0":
+        _run_shards(job)
+        return None
+
+    with claimed(*settings.output):
+        shards = _run_shards(job)
+        thresholds, failures = shards[0].thresholds, [message for shard in shards for message in shard.failures]
+        results = _merge_shards(work, shards)
         if not results.images:
             raise OdtkError(failures[0] if len(failures) == 1 else f"{settings.images}: no image could be used")
-        for output, name in zip(settings.output, formats, strict=True):
-            write_labels(results, output, name, overwrite=True, images=settings.images)
-        if not failures:  # otherwise the same command tries only those images again
-            journal.discard(journal.folder_for(settings.output[0]))
-    return InferResult(results, shares[0].threshold, failures, _report(results, work.truth, settings))
+        written = {}
+        for file in files:
+            kept = above(results, file.threshold(thresholds))
+            write_results(file, kept, settings)
+            written[file.path] = len(kept)
+        if not failures:  # otherwise the journal lets the same command run only the images that failed
+            delete_journal(journal_folder(settings.output[0]))
+    scalings = sum((shard.scalings for shard in shards), Counter[str]())
+    report = None if truth is None else _score(results, truth, settings)
+    return InferResult(above(results, thresholds.default), thresholds, written, scalings, failures, report)
 
 
-def _formats(model: str, settings: InferSettings) -> list[str]:
-    """The format of each output, once it is known that it can be written and would replace no input."""
-    if not settings.output:
-        raise OdtkError("--output: needs a file name")
-    inputs = [Path(model), settings.images, *([settings.annotations] if settings.annotations else [])]
-    for output in settings.output:
-        for each in inputs:
-            if each.exists() and output.exists() and each.samefile(output):
-                raise OdtkError(f"--output {output}: is an input of this job, and would be overwritten")
-    for flag, folder in (("--draw", settings.draw), ("--crops", settings.crops)):
-        if folder is not None and folder.is_file():
-            raise OdtkError(f"{flag} {folder}: is a file, not a folder")
-    names = [check_output(output, settings.to, overwrite=True) for output in settings.output]
-    for output, name in zip(settings.output, names, strict=True):
-        if not settings.overwrite and not holds_only_results(output, name):
-            check_output(output, name)  # what is there may be somebody's labels
-    return names
+def _explain_apex(model: str) -> None:
+    flag = option("with_apex", True)
+    if runtime_kind(model) != "torch":
+        raise OdtkError(f"{flag}: applies to checkpoints, and {model} is an exported model")
+    logger.info(f"{flag}: using PyTorch's own mixed precision, which replaces Apex")
 
 
-def _check_georeferenced(paths: Sequence[Path]) -> None:
-    """Refuse before the work what GeoJSON would refuse after it."""
-    require("rasterio", "geo")
-    for path in paths:
-        try:
-            image_size(path)
-        except OdtkError:  # an unreadable image is reported in its turn
-            continue
-        geojson.grid_of(path)
+def _is_under_torchrun() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
-def _everywhere(model: str, settings: InferSettings, work: worklist.Worklist) -> list[Share]:
-    """Every process's share. ONNX files and servers need no torch, unless torchrun started the job."""
-    kind, launched = runtime_kind(model), int(os.environ.get("WORLD_SIZE", 1)) > 1
-    decisive = replace(settings, images=Path(), output=(), to=None, annotations=None, batch=None, device=None)
-    stamp = f"{zlib.crc32(os.fsencode(f'{model} {journal.file_stamp(model)} {decisive}')):08x}"
-    run = partial(run_share, model, settings, [each.file_name for each in work.images], work.paths, stamp)
-    import_torch_for(model)
-    if not launched and (kind in ("onnx", "triton") or len(work.paths) == 1):
-        return [run(settings.device, 0, 1)]
+def _run_shards(job: InferJob) -> list[ShardResult]:
+    """The result of every process. ONNX files and servers need no torch, unless torchrun started the job."""
+    kind, device = runtime_kind(job.model), job.settings.device
+    import_torch_for(job.model)
+    if not _is_under_torchrun() and (kind in ("onnx", "triton") or len(job.paths) == 1):
+        return [run_shard(job, device)]
     from odtk._utils.distributed import run_everywhere
 
-    placed = kind in ("torch", "tensorrt") or (settings.device or "").startswith("cuda")
-    return run_everywhere(partial(_in_world, run, placed, settings.device), settings.device if placed else "cpu")
+    one_device_each = kind in ("torch", "tensorrt") or (device or "").startswith("cuda")
+    return run_everywhere(partial(_run_and_gather, job, one_device_each), device if one_device_each else "cpu")
 
 
-def _in_world(run: partial[Share], placed: bool, device: str | None, world: "World") -> list[Share]:
-    """`placed` says that each process runs on the device that the world gives it."""
-    own = str(world.device) if placed and (device or world.device.type == "cuda") else device
-    return world.gather(run(own, world.rank, world.size))
+def _run_and_gather(job: InferJob, one_device_each: bool, world: "World") -> list[ShardResult]:
+    device = job.settings.device
+    if one_device_each and (device or world.device.type == "cuda"):
+        device = str(world.device)
+    return world.gather(run_shard(job, device, world.rank, world.size))
 
 
-def _results(work: worklist.Worklist, shares: Sequence[Share]) -> LabelSet:
-    done = {index: each for share in shares for index, each in share.done.items()}
-    order, spec = sorted(done), shares[0].spec
-    images = [ImageInfo(work.images[each].id, work.images[each].file_name, *done[each].size) for each in order]
-    categories, classes = worklist.result_categories(spec.categories, work.truth)
-    results = LabelSet.from_detections(images, categories, [done[each].found for each in order])
-    return replace(results, labels=np.array(classes)[results.labels], rotated=spec.rotated, heading=spec.heading)
+def _merge_shards(work: Worklist, shards: Sequence[ShardResult]) -> LabelSet:
+    """All detections, with the ids of the label file if there is one."""
+    done = sorted((each for shard in shards for each in shard.images), key=lambda each: each.position)
+    listed, spec = [work.images[each.position] for each in done], shards[0].spec
+    images = [ImageInfo(image.id, image.file_name, *each.size) for image, each in zip(listed, done, strict=True)]
+    categories, category_of_class = result_categories(spec.categories, work.truth)
+    results = LabelSet.from_detections(images, categories, [each.found for each in done])
+    labels = np.array(category_of_class)[results.labels]
+    return replace(results, labels=labels, rotated=spec.rotated, heading=spec.heading)
 
 
-def _report(results: LabelSet, truth: LabelSet | None, settings: InferSettings) -> "Report | None":
-    if truth is None or not len(truth):
-        return None
+def _score(results: LabelSet, truth: LabelSet, settings: InferSettings) -> "Report":
     from odtk.metrics import score
 
-    return score(truth, joined(replace(results, source=settings.output[0]), truth), heading=settings.heading)
+    return score(truth, align_detections(replace(results, source=settings.output[0]), truth), heading=settings.heading)

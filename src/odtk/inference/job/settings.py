@@ -15,13 +15,13 @@ class InferSettings:
     to: str | None = None
     """The results' format, where the suffix does not tell: coco, geojson, csv, cvat, dota, dota-task1 or yolo."""
     overwrite: bool = False
-    """Replace an output that may be labels. JSON and CSV files of earlier results are always replaced."""
+    """Replace an existing output that is not recognised as earlier results."""
     draw: Path | None = None
     """A folder for pictures with the boxes drawn."""
     crops: Path | None = None
-    """A folder for each object, cut out and turned level."""
+    """A folder for each object, cut out and rotated to be axis-aligned."""
     score_threshold: float | None = None
-    """The least score to keep. By default results start at 0.05; pictures, crops and counts at the model's own."""
+    """The least score to keep. By default the model's own, but 0.05 in files meant for scoring (COCO, dota-task1)."""
     batch: int | None = None
     """Images or tiles in one pass, counted over all devices. By default, whatever is fastest."""
     resize: int | None = None

@@ -1,165 +1,183 @@
-"""One process's part of a job: its images through the detector, into the journal and the pictures."""
+"""One process's shard of a job: its images through the detector, into the journal and the pictures."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import os
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from odtk._utils.atomic import PathLike
 from odtk._utils.console import progress_bar
 from odtk._utils.prefetch import prefetch
 from odtk.detections import Detections
-from odtk.errors import OdtkError
-from odtk.images import image_size
-from odtk.images.windows import Image
+from odtk.errors import OdtkError, option
+from odtk.images import Image, Window, image_size
 from odtk.inference.detector import Detector
-from odtk.inference.job.journal import Journal, folder_for
+from odtk.inference.job.dali_decoding import decode_with_dali
+from odtk.inference.job.journal import Journal, file_stamp, journal_folder
+from odtk.inference.job.outputs import Thresholds
+from odtk.inference.job.pictures import PictureWriter
 from odtk.inference.job.settings import InferSettings
-from odtk.inference.pictures import Album
-from odtk.inference.tiling import Window
-from odtk.spec import SCORING_THRESHOLD, ModelSpec
+from odtk.spec import SCORING_THRESHOLD, ModelSpec, Size
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 logger = logging.getLogger(__name__)
 
-_DALI_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp")
-_SECONDS_A_NOTE = 30
-_PICTURE_PIXELS = 1 << 22  # how many may be waiting to be drawn
+_SECONDS_BETWEEN_PROGRESS_LINES = 30
+_PIXELS_WAITING_TO_BE_DRAWN = 1 << 22  # at most
+_MIN_PIXELS_A_PICTURE = 1 << 18  # what a tiny image counts for against that limit
 
 
-class Done(NamedTuple):
+@dataclass(frozen=True)
+class InferJob:
+    """What every process needs to know of a job."""
+
+    model: str
+    settings: InferSettings
+    names: Sequence[str]
+    paths: Sequence[Path]
+    needs_low_scores: bool  # some output is meant for scoring
+
+
+class ImageResult(NamedTuple):
+    position: int  # among the images of the whole job
     found: Detections
-    size: tuple[int, int]
+    size: Size
 
 
 @dataclass
-class Share:
+class ShardResult:
     spec: ModelSpec
-    threshold: float  # the least score in pictures, crops and counts
-    done: dict[int, Done] = field(default_factory=dict)  # by the image's place in the whole job
-    failures: list[str] = field(default_factory=list)
+    thresholds: Thresholds
+    images: list[ImageResult] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # a message for each image that could not be read
+    scalings: Counter[str] = field(default_factory=Counter)  # as `Detector.scalings`
+
+
+def run_shard(job: InferJob, device: str | None, rank: int = 0, world_size: int = 1) -> ShardResult:
+    """Run every `world_size`-th image from `rank` on, except for those that the journal already holds."""
+    detector, thresholds = _load_detector(job, device, world_size)
+    journal = Journal(journal_folder(job.settings.output[0]), _job_stamp(job, detector), rank)
+    shard, positions, waiting = ShardResult(detector.spec, thresholds), range(rank, len(job.paths), world_size), []
+    for position in positions:
+        if (found := journal.get(job.paths[position])) is None:
+            waiting.append(position)
+        else:
+            shard.images.append(ImageResult(position, found, image_size(job.paths[position])))
+    if shard.images:
+        logger.info(f"Resuming: {len(shard.images):,} of {len(positions):,} images were done before")
+
+    results = _detect(job, detector, device, waiting, shard.failures)
+    if job.settings.draw or job.settings.crops:
+        results = _save_pictures(job, results, thresholds.default)
+    with progress_bar(rank == 0) as bar:
+        progress = _ShardProgress(bar, shard, len(positions), len(job.paths), is_shown=rank == 0)
+        detector.tile_log = _TileLog(journal, progress)
+        for result in results:
+            journal.add(job.paths[result.position], result.found)
+            shard.images.append(result)
+            progress.show()
+    shard.scalings.update(getattr(detector, "scalings", ()))
+    return shard
+
+
+def _load_detector(job: InferJob, device: str | None, world_size: int) -> tuple[Detector, Thresholds]:
+    """The detector, set to the lowest threshold that any output needs."""
+    settings, batch = job.settings, job.settings.batch
+    detector = Detector.load(
+        job.model,
+        device=device,
+        full_precision=settings.full_precision,
+        score_threshold=settings.score_threshold,
+        resize=settings.resize,
+        max_size=settings.max_size,
+        batch=batch if batch is None or batch < 1 else max(batch // world_size, 1),
+    )
+    if settings.rotated_bbox and not detector.spec.rotated:
+        flag = option("rotated_bbox", True)
+        raise OdtkError(f"{flag}: {job.model} finds axis-aligned boxes only; train a model with {flag}")
+    default = detector.score_threshold
+    if settings.score_threshold is None and job.needs_low_scores:
+        lowest = detector.runtime.min_score_threshold
+        detector.score_threshold = min(max(SCORING_THRESHOLD, lowest), default)
+        if round(lowest, 6) > SCORING_THRESHOLD:
+            logger.warning(
+                f"{job.model} was exported to keep scores from {lowest:.2f} up, so AP will be lower than the model's"
+            )
+    return detector, Thresholds(default, detector.score_threshold)
+
+
+def _job_stamp(job: InferJob, detector: Detector) -> str:
+    """A checksum of all that decides an image's result and its pictures, apart from the image itself."""
+    settings = job.settings
+    model = job.model, file_stamp(job.model), getattr(detector.runtime, "fingerprint", "")
+    scaling = settings.resize, settings.max_size
+    precision = settings.full_precision, settings.with_dali
+    outputs = detector.score_threshold, settings.score_threshold, settings.draw, settings.crops
+    return f"{zlib.crc32(os.fsencode(repr((model, scaling, precision, outputs)))):08x}"
+
+
+def _detect(
+    job: InferJob, detector: Detector, device: str | None, positions: Sequence[int], failures: list[str]
+) -> Iterator[ImageResult]:
+    """The result of each image that can be read. Each of the others adds a message to `failures`."""
+    paths = [job.paths[position] for position in positions]
+    images: Iterable[Image] = decode_with_dali(paths, detector.spec.input, device) if job.settings.with_dali else paths
+    errors: list[OdtkError] = []
+    for position, path, found in zip(positions, paths, detector.stream(images, errors.append), strict=True):
+        if not errors:
+            yield ImageResult(position, replace(found, source=None), image_size(path))
+            continue
+        failures.append(str(errors.pop()))
+        if len(job.paths) > 1:  # otherwise it is the job's one error
+            logger.warning(f"odtk: skipped {failures[-1]}")
+
+
+def _save_pictures(job: InferJob, results: Iterable[ImageResult], threshold: float) -> Iterator[ImageResult]:
+    """The same results, each once its picture and crops have been saved, which happens in threads."""
+    writer = PictureWriter(job.names, job.paths, job.settings.draw, job.settings.crops)
+
+    def save(result: ImageResult) -> ImageResult:
+        writer.save(result.position, result.found[result.found.scores >= threshold])
+        return result
+
+    tasks = ((partial(save, result), max(result.size.area, _MIN_PIXELS_A_PICTURE)) for result in results)
+    return prefetch(tasks, _PIXELS_WAITING_TO_BE_DRAWN)
+
+
+class _ShardProgress:
+    """A bar on a terminal, and otherwise a line now and then. The first shard stands for the whole job."""
+
+    def __init__(self, bar: "Progress", shard: ShardResult, shard_size: int, job_size: int, is_shown: bool) -> None:
+        self._bar, self._shard, self._shard_size, self._job_size = bar, shard, shard_size, job_size
+        self._task = bar.add_task(f"{job_size:,} images", total=shard_size, completed=len(shard.images))
+        self._logs_lines, self._last_line = is_shown and bar.disable, monotonic()
+
+    def show(self, fraction_of_image: float = 0) -> None:
+        completed = len(self._shard.images) + len(self._shard.failures) + min(fraction_of_image, 0.99)
+        self._bar.update(self._task, completed=completed)
+        if self._logs_lines and monotonic() > self._last_line + _SECONDS_BETWEEN_PROGRESS_LINES:
+            self._last_line = monotonic()
+            logger.info(f"{completed / self._shard_size:.0%} of {self._job_size:,} image(s) done")
 
 
 @dataclass
-class _Tiles:
-    """The detector's `TileLog`."""
+class _TileLog:
+    """Lets the detector save and resume a large scene tile by tile."""
 
     journal: Journal
-    show: Callable[[float], None]
+    progress: _ShardProgress
 
     def recall(self, image: PathLike, tile: Window) -> Detections | None:
         return self.journal.get(image, tile)
 
-    def record(self, image: PathLike, tile: Window, found: Detections, share_done: float) -> None:
+    def record(self, image: PathLike, tile: Window, found: Detections, fraction_done: float) -> None:
         self.journal.add(image, found, tile)
-        self.show(share_done)
-
-
-def _load(model: str, settings: InferSettings, device: str | None, processes: int) -> Detector:
-    batch = settings.batch
-    detector = Detector.load(
-        model,
-        device=device,
-        full_precision=settings.full_precision,
-        score_threshold=SCORING_THRESHOLD if settings.score_threshold is None else settings.score_threshold,
-        resize=settings.resize,
-        max_size=settings.max_size,
-        batch=batch if batch is None or batch < 1 else max(batch // processes, 1),
-    )
-    if settings.rotated_bbox and not detector.spec.rotated:
-        raise OdtkError(f"--rotated-bbox: {model} finds upright boxes only; train one with --rotated-bbox")
-    return detector
-
-
-def _through_dali(paths: Sequence[Path], spec: ModelSpec, device: str | None) -> Iterator[Image]:
-    """Each image's pixels. A damaged file stops DALI, so the detector gets the path to report, and DALI starts anew."""
-    from odtk._utils.distributed import parse_device
-    from odtk.data.dali import check_dali, dali_images
-
-    check_dali(spec.input)
-    if others := [each for each in paths if each.suffix.lower() not in _DALI_SUFFIXES]:
-        raise OdtkError(f"--with-dali: reads JPEG, PNG, BMP and WebP only, not {others[0]}")
-    done = 0
-    while done < len(paths):
-        try:
-            for pixels in dali_images(paths[done:], parse_device(device)):
-                yield pixels
-                done += 1
-        except OdtkError as error:
-            if not str(error).startswith(tuple(map(str, paths[done : done + 16]))):  # DALI reads a few files ahead
-                raise
-            yield paths[done]
-            done += 1
-
-
-def run_share(
-    model: str,
-    settings: InferSettings,
-    names: Sequence[str],
-    paths: Sequence[Path],
-    stamp: str,
-    device: str | None,
-    rank: int,
-    processes: int,
-) -> Share:
-    """Run every `processes`-th image from `rank` on, but for those that the journal already holds."""
-    detector = _load(model, settings, device, processes)
-    given = settings.score_threshold
-    share = Share(detector.spec, detector.spec.score_threshold if given is None else given)
-    journal = Journal(folder_for(settings.output[0]), stamp, rank)
-    album = Album(names, settings.draw, settings.crops, share.threshold) if settings.draw or settings.crops else None
-    mine, waiting = range(rank, len(paths), processes), []
-    for index in mine:
-        if (found := journal.get(paths[index])) is None:
-            waiting.append(index)
-        else:
-            share.done[index] = Done(found, image_size(paths[index]))
-    if share.done:
-        logger.info(f"Resuming: {len(share.done):,} of {len(mine):,} images were done before")
-
-    def fail(error: OdtkError) -> None:
-        share.failures.append(str(error))
-        if len(paths) > 1:
-            logger.info(f"odtk: skipped {error}")
-
-    def readable() -> Iterator[tuple[int, Done]]:
-        images: Iterator[Image] = (paths[index] for index in waiting)
-        if settings.with_dali:
-            images = _through_dali([paths[index] for index in waiting], detector.spec, device)
-        failed = 0
-        for index, found in zip(waiting, detector.stream(images, fail), strict=True):
-            if len(share.failures) == failed:
-                yield index, Done(replace(found, source=None), image_size(paths[index]))
-            failed = len(share.failures)
-
-    def saved(album: Album, index: int, done: Done) -> tuple[int, Done]:
-        album.save(index, paths[index], done.found)
-        return index, done
-
-    results = readable()
-    if album is not None:
-        jobs = (
-            (partial(saved, album, index, done), max(done.size[0] * done.size[1], 1 << 18)) for index, done in results
-        )
-        results = prefetch(jobs, _PICTURE_PIXELS)
-    with progress_bar(rank == 0) as bar:
-        task = bar.add_task(f"{len(paths):,} images", total=len(mine), completed=len(share.done))
-
-        last_note = monotonic()
-
-        def show(part: float = 0) -> None:
-            nonlocal last_note
-            completed = len(share.done) + len(share.failures) + part * 0.99
-            bar.update(task, completed=completed)
-            if bar.disable and rank == 0 and monotonic() > last_note + _SECONDS_A_NOTE:  # a log file shows no bar
-                last_note = monotonic()
-                logger.info(f"{completed / len(mine):.0%} of {len(paths):,} image(s) done")
-
-        detector.tile_log = _Tiles(journal, show)
-        for index, done in results:
-            journal.add(paths[index], done.found)
-            share.done[index] = done
-            show()
-    return share
+        self.progress.show(fraction_done)

@@ -1,9 +1,11 @@
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from odtk import Detections, OdtkError
 from odtk.images import decode_image, write_image
-from odtk.inference import pictures
 from tests.blobs import paint
 
 
@@ -11,7 +13,22 @@ def one(box, heading=False):
     return Detections(np.array([box], float), np.array([0.9]), np.array([0]), ("car",), heading)
 
 
-def test_a_level_crop_is_the_pixels_themselves_in_every_band():
+def test_moving_scaling_and_joining_keep_every_field():
+    found = replace(one([10, 20, 30, 40, 0.5], heading=True), source=Path("a.jpg"))
+    joined = Detections.concatenate([found.scaled(2), found.translated(1, -2), Detections.empty()])
+    assert joined.boxes.tolist() == [[20, 40, 60, 80, 0.5], [11, 18, 30, 40, 0.5]]
+    assert (joined.names, joined.heading, joined.source) == (("car",), True, Path("a.jpg"))
+    assert found.boxes.tolist() == [[10, 20, 30, 40, 0.5]] and not len(Detections.concatenate([]))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "uint32", "float16"])
+def test_types_that_opencv_lacks_are_cropped_and_drawn(dtype):
+    image = np.arange(100).reshape(10, 10).astype(dtype)
+    assert (one([5, 4, 6, 2, 0]).crops(image)[0][..., 0] == image[3:5, 2:8]).all()
+    assert one([5, 4, 6, 2, 0]).draw(image).shape == (10, 10, 3)
+
+
+def test_an_axis_aligned_crop_is_the_pixels_themselves_in_every_band():
     image = np.random.default_rng(0).integers(0, 60000, (50, 60, 6)).astype(np.uint16)
     assert (one([20, 25, 10, 30, 0]).crops(image)[0] == image[10:40, 15:25]).all()
     assert (one([20, 25, 30, 10, np.pi / 2], True).crops(image)[0] == np.rot90(image[10:40, 15:25])).all()
@@ -30,15 +47,6 @@ def test_crops_without_a_heading_lie_on_their_long_side_and_may_leave_the_image(
     assert one([20, 20, 10, 30, 0.3]).crops(image)[0].shape == (10, 30, 3)
     assert one([0, 20, 20, 10, 0]).crops(image)[0].mean() == 127.5
     assert not one([90, 90, 20, 10, 0]).crops(image)[0].any()
-
-
-def test_a_large_scene_is_drawn_smaller_in_strips(monkeypatch):
-    monkeypatch.setattr("odtk.images.windows._STRIP_PIXELS", 10_000)
-    image = np.zeros((403, 599, 3), np.uint8)
-    image[300:, :, 2] = 200
-    drawn = pictures.picture(image, one([300, 150, 120, 60, 0]), 200)
-    assert drawn.shape == (135, 200, 3) and (drawn[100:134, 150:] == (0, 0, 200)).all()
-    assert drawn[59:61, 100, 1].max() > 100
 
 
 def test_a_notebook_shows_the_image_or_else_the_boxes_alone(tmp_path):
@@ -63,7 +71,7 @@ def test_to_supervision_and_back(count):
     assert supervision.OrientedBoxAnnotator().annotate(np.zeros((200, 200, 3), np.uint8), theirs).any() == bool(count)
 
 
-def test_from_upright_supervision_boxes():
+def test_from_axis_aligned_supervision_boxes():
     supervision = pytest.importorskip("supervision")
     found = Detections.from_supervision(supervision.Detections(np.array([[10, 20, 30, 80]])))
     assert found.boxes == pytest.approx(np.array([[20, 50, 20, 60, 0]]))
