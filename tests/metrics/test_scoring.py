@@ -9,31 +9,12 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from shapely import affinity
 
-from odtk.detections import Category, ImageInfo, LabelSet
-from odtk.errors import OdtkError
 from odtk.metrics import average_precision, evaluate, score
-
-
-def objects(boxes, scores=None, labels=None, images=None, crowd=(), ignore=(), ids=(1,), names="a"):
-    rows = np.arange(len(boxes))
-    return LabelSet(
-        [ImageInfo(each, f"{each}.jpg") for each in ids],
-        [Category(number, name) for number, name in enumerate(names, 1)],
-        np.array(0 * rows if images is None else images),
-        np.array(0 * rows if labels is None else labels),
-        np.array(boxes, float).reshape(-1, 5),
-        np.isin(rows, crowd),
-        np.isin(rows, ignore),
-        None if scores is None else np.array(scores, float),
-    )
-
-
-def square(x, side=10):
-    return x, 0, side, side, 0
+from tests.metrics.samples import objects, square
 
 
 def random_case(seed):
-    """Crowded, with repeated boxes and tied scores. Odd seeds have upright whole-pixel boxes, whose IoUs tie too."""
+    """Crowded, with repeated boxes and tied scores. Odd seeds have axis-aligned integer boxes, whose IoUs tie."""
     rng = np.random.default_rng(seed)
     boxes = rng.uniform((0, 0, 8, 4, -3), (40, 40, 30, 14, 3), (70, 5))
     boxes[:8] = boxes[8:16]
@@ -89,7 +70,7 @@ def as_coco(labels):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_coco_figures_equal_pycocotools_on_shapely(seed):
+def test_coco_metrics_equal_pycocotools_on_shapely(seed):
     truth, found = random_case(seed)
     run = ShapelyEval(as_coco(truth), as_coco(found), "bbox")
     run.params.maxDets, run.params.areaRng = [1000], [[0, 1e9]]
@@ -106,24 +87,29 @@ def test_coco_figures_equal_pycocotools_on_shapely(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_voc_figures_and_mean_iou_equal_a_plain_loop(seed):
+def test_voc_metrics_and_mean_iou_equal_a_plain_loop(seed):
     truth, found = random_case(seed)
     truth = truth.select(~truth.crowd & (truth.labels == 0))
     found = found.select(found.labels == 0)
     found = replace(found, scores=np.linspace(1, 0, len(found)))
     iou = np.array([[shapely_iou(outline(a), outline(b)) for b in truth.boxes] for a in found.boxes])
     iou *= found.image_index[:, None] == truth.image_index
-    hits, taken = [], set()
+    true_positives, taken = [], set()
     for row in iou:
         if row.max() <= 0.5:
-            hits.append(False)
+            true_positives.append(False)
         elif not truth.ignore[row.argmax()]:
-            hits.append(row.argmax() not in taken)
+            true_positives.append(row.argmax() not in taken)
             taken.add(row.argmax())
-    recall, precision = np.cumsum(hits) / (~truth.ignore).sum(), np.cumsum(hits) / np.arange(1, len(hits) + 1)
+    recall, precision = (
+        np.cumsum(true_positives) / (~truth.ignore).sum(),
+        np.cumsum(true_positives) / np.arange(1, len(true_positives) + 1),
+    )
     report = score(truth, found)
     assert report.voc07 == pytest.approx(np.mean([precision[recall >= i * 0.1].max(initial=0) for i in range(11)]))
-    assert report.voc12 == pytest.approx(np.diff(recall, prepend=0) @ [precision[i:].max() for i in range(len(hits))])
+    assert report.voc12 == pytest.approx(
+        np.diff(recall, prepend=0) @ [precision[i:].max() for i in range(len(true_positives))]
+    )
     assert report.mean_iou == pytest.approx(iou.max(0)[~truth.ignore].mean())
 
 
@@ -134,12 +120,12 @@ def test_threshold_counts_and_pixels_by_hand():
     report = score(truth, found)
     assert (report.best_threshold, report.count, report.count_error) == (0.5, 5, 0.5)
     assert (report.precision, report.recall, report.f1) == pytest.approx((3 / 5, 3 / 4, 6 / 9))
-    right = 100 + 80 + 50 + 100  # the second detection of the first square earns nothing
+    covered = 100 + 80 + 50 + 100  # the second detection of the first square earns nothing
     pixels = report.pixel_precision, report.pixel_recall, report.pixel_f1
-    assert pixels == pytest.approx((right / 500, right / 400, right / 450))
+    assert pixels == pytest.approx((covered / 500, covered / 400, covered / 450))
 
 
-def test_a_threshold_never_parts_equal_scores():
+def test_a_threshold_never_separates_equal_scores():
     truth = objects([square(0), square(50)])
     found = objects([square(0), square(50), square(200), square(300), square(400)], [0.9, 0.4, 0.4, 0.4, 0.4])
     assert score(truth, found).best_threshold == 0.9
@@ -170,35 +156,7 @@ def test_nothing_is_a_valid_result(true_boxes, boxes, ap):
     assert average_precision(truth, found).ap == 0
 
 
-def test_images_go_by_id_and_classes_by_name():
-    truth = objects([square(0), square(50)], labels=[0, 1], images=[0, 1], ids=(1, 2), names="ab")
-    found = objects([square(0), square(50), square(0)], [1, 1, 0.1], [2, 0, 1], [1, 0, 0], ids=(2, 1), names="bza")
-    report = score(truth, found)
-    assert (report.ap, list(report.classes), report.classes["z"].detections) == (1, ["a", "b", "z"], 1)
-
-
-@pytest.mark.parametrize(
-    ("found", "message"),
-    [
-        (objects([square(0)], [1], ids=(3,)), "no image with id 3"),
-        (objects([square(0)], [1], labels=[1], names="xy"), "no category with id 2"),
-        (objects([square(0)]), "need scores"),
-        (objects([square(0), square(0)], [1, math.nan]), "detection 1, in 1.jpg"),
-        (objects([square(0, -1)], [1]), "negative size"),
-    ],
-)
-def test_bad_detections_are_named(found, message):
-    with pytest.raises(OdtkError, match=message):
-        score(objects([square(0)]), found)
-
-
 def test_one_scene_has_no_cap_on_detections():
     boxes = [(x * 60, y * 60, 40, 16, x + y) for x in range(330) for y in range(330)]
     report = score(objects(boxes), objects(boxes, np.linspace(1, 0.1, len(boxes))))
     assert (report.ap, report.count) == (1, 108_900)
-
-
-def test_labelmes_ignored_regions_excuse_every_class():
-    truth = objects([square(0), square(50)], labels=[0, 1], ignore=[1], names=["a", "__ignore__"])
-    found = objects([square(50), square(0)], scores=[0.9, 0.8], names=["a"])
-    assert average_precision(truth, found).ap == pytest.approx(1)

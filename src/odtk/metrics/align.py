@@ -1,14 +1,20 @@
-"""Putting detections in terms of the true labels' images and classes."""
+"""Preparing two label sets to be compared: checking them, and indexing both by the same images and classes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
+from odtk.formats import align_detections, match_categories
+from odtk.labels import ImageInfo, LabelSet
+
+_IGNORED_REGION = "__ignore__"  # LabelMe's name for a region that belongs to no class
+_NAMES_SHOWN = 5
 
 
-def _check(objects: LabelSet, kind: str) -> None:
+def _check_numbers(objects: LabelSet, kind: str) -> None:
     boxes, scores = objects.boxes, np.zeros(len(objects)) if objects.scores is None else objects.scores
     smallest = min(boxes[:, 2].min(initial=0), boxes[:, 3].min(initial=0))
     if smallest < 0 or not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
@@ -17,45 +23,51 @@ def _check(objects: LabelSet, kind: str) -> None:
         raise OdtkError(f"{kind} {row}, in {name}, has a negative size or a number that is not finite")
 
 
-def _translate(used: np.ndarray, ids: list, known: list, kind: str, truth: LabelSet) -> np.ndarray:
-    """Turn indices into `ids` into indices into `known`."""
-    if ids == known:
-        return used
-    places = {each: place for place, each in enumerate(known)}
-    result = np.array([places.get(each, -1) for each in ids], np.int64)[used]
-    if (result < 0).any():
-        raise OdtkError(
-            f"{truth.source}: has no {kind} with id {ids[used[result.argmin()]]!r}, which a detection names"
-        )
-    return result
-
-
-def with_shared_regions(truth: LabelSet) -> LabelSet:
-    """LabelMe's `__ignore__` regions belong to no class, so every class gets a copy of them."""
-    shared = [index for index, each in enumerate(truth.categories) if each.name == "__ignore__"]
-    if not shared or not len(rows := np.flatnonzero(np.isin(truth.labels, shared) & truth.ignore)):
+def with_ignored_regions_in_every_class(truth: LabelSet) -> LabelSet:
+    """The same labels, with a copy of each classless ignored region for each class."""
+    classless = [index for index, each in enumerate(truth.categories) if each.name == _IGNORED_REGION]
+    if not classless or not len(rows := np.flatnonzero(np.isin(truth.labels, classless) & truth.ignore)):
         return truth
-    others = np.setdiff1d(np.arange(len(truth.categories)), shared)
-    copied = truth.select(np.r_[np.arange(len(truth)), np.tile(rows, len(others))])
-    return replace(copied, labels=np.r_[truth.labels, others.repeat(len(rows))])
+    classes = np.setdiff1d(np.arange(len(truth.categories)), classless)
+    copied = truth.select(np.r_[np.arange(len(truth)), np.tile(rows, len(classes))])
+    return replace(copied, labels=np.r_[truth.labels, classes.repeat(len(rows))])
+
+
+def _with_classes_of(truth: LabelSet, found: LabelSet) -> LabelSet:
+    matches = match_categories(found.categories, truth.categories)
+    if len(found) and truth.categories and all(index is None for index in matches):
+        ours, theirs = ([each.name for each in side.categories[:_NAMES_SHOWN]] for side in (found, truth))
+        raise OdtkError(f"the detections have classes such as {ours}, and share none with the labels' {theirs}")
+    categories, indices = list(truth.categories), []
+    for category, index in zip(found.categories, matches, strict=True):
+        indices.append(len(categories) if index is None else index)
+        if index is None:
+            categories.append(category)
+    return replace(found, categories=categories, labels=np.array(indices, np.int64)[found.labels])
+
+
+def _have_only_ids(images: Sequence[ImageInfo]) -> bool:
+    return not any(each.file_name for each in images)
+
+
+def _named_by_id(labels: LabelSet) -> LabelSet:
+    return replace(labels, images=[structs.replace(each, file_name=str(each.id)) for each in labels.images])
 
 
 def aligned(truth: LabelSet, found: LabelSet) -> LabelSet:
-    """`found` with the images of `truth`, matched by id, and its classes.
+    """`found`, indexed by the images and classes of `truth`. Classes that `truth` lacks come after its own.
 
-    Classes are matched by name where the two share a name, and those that `truth` lacks come after its own.
-    Otherwise they are matched by id.
+    Both are matched by name, as they are for files, and by id only where one side has no names.
     """
     if found.scores is None and len(found):
         raise OdtkError(f"{found.source}: detections need scores")
-    _check(truth, "true object")
-    _check(found, "detection")
-    image_ids, known_ids = [each.id for each in found.images], [each.id for each in truth.images]
-    image_index = _translate(found.image_index, image_ids, known_ids, "image", truth)
-    names = {each.name for each in truth.categories}
-    extra = [each for each in found.categories if each.name not in names]
-    key = "name" if len(extra) < len(found.categories) else "id"
-    categories = [*truth.categories, *(extra if key == "name" else [])]
-    ours, theirs = ([getattr(each, key) for each in listed] for listed in (found.categories, categories))
-    labels = _translate(found.labels, ours, theirs, "category", truth)
-    return replace(found, images=truth.images, categories=categories, image_index=image_index, labels=labels)
+    _check_numbers(truth, "true object")
+    _check_numbers(found, "detection")
+    if list(found.categories) != list(truth.categories):
+        found = _with_classes_of(truth, found)
+    if list(found.images) == list(truth.images):
+        return found
+    target = replace(truth, categories=found.categories)
+    if _have_only_ids(found.images) or _have_only_ids(truth.images):
+        found, target = _named_by_id(found), _named_by_id(target)
+    return replace(align_detections(found, target), images=truth.images)

@@ -1,64 +1,77 @@
-"""Summaries of precision-recall curves."""
+"""Precision-recall curves: the area under them, and the score threshold with the best F1."""
 
 import numpy as np
 
 from odtk.geometry._kernels.jit import kernel
-from odtk.metrics.matching import VOC_BIT, Comparison
+from odtk.metrics.matching import IOU50_BIT, IOU75_BIT, VOC_BIT, Matches
 
 _COCO_RECALLS = np.linspace(0, 1, 101)
 _VOC07_RECALLS = np.arange(0, 1.1, 0.1)  # with the rounding errors that the reference code has
-_NEUTRAL_THRESHOLD = 0.5
+_THRESHOLD_WITHOUT_MATCHES = 0.5
 
 
 @kernel
-def _areas(outcomes: tuple, detections: np.ndarray, objects: np.ndarray, curve: np.ndarray, out: np.ndarray) -> None:
-    """For each class, the sampled AP under each rule, then the whole area under the last rule's curve."""
+def _average_precisions(
+    flags: tuple, detections: np.ndarray, objects: np.ndarray, ranks: np.ndarray, out: np.ndarray
+) -> None:
+    """Set out[class, bit] to the AP at sampled recalls under each rule, and the last column to VOC's whole area.
+
+    `flags` are sorted by class and then by score. `ranks` is scratch space for the rank of each true positive.
+    """
     stop = 0
     for label in range(len(objects)):
         start, stop = stop, stop + detections[label]
-        right, excused = outcomes[0][start:stop], outcomes[1][start:stop]
-        for rule in range(VOC_BIT + 1):
-            hits = seen = 0
-            for rank in range(len(right)):
-                seen += ~excused[rank] >> rule & 1
-                curve[np.uint64(hits)] = seen
-                hits += right[rank] >> rule & 1
-            recalls = _VOC07_RECALLS if rule == VOC_BIT else _COCO_RECALLS
-            sample, precision, sampled, whole = len(recalls) - 1, 0.0, 0.0, 0.0
-            while sample >= 0 and recalls[sample] > hits / objects[label]:
+        true_positive, ignored = flags[0][start:stop], flags[1][start:stop]
+        for bit in range(VOC_BIT + 1):
+            total = rank = 0
+            for row in range(len(true_positive)):  # without branches, which the CPU could not predict
+                rank += ~ignored[row] >> bit & 1
+                ranks[np.uint64(total)] = rank
+                total += true_positive[row] >> bit & 1
+            recalls = _VOC07_RECALLS if bit == VOC_BIT else _COCO_RECALLS
+            sample, precision, sampled_sum, whole_sum = len(recalls) - 1, 0.0, 0.0, 0.0
+            while sample >= 0 and recalls[sample] > total / objects[label]:
                 sample -= 1
-            for hit in range(hits - 1, -1, -1):
-                precision = max(precision, (hit + 1) / curve[hit])  # the best from this recall on
-                whole += precision
-                while sample >= 0 and (hit == 0 or recalls[sample] > hit / objects[label]):
-                    sampled += precision
+            for index in range(total - 1, -1, -1):
+                precision = max(precision, (index + 1) / ranks[index])  # interpolated: the best from this recall on
+                whole_sum += precision
+                while sample >= 0 and (index == 0 or recalls[sample] > index / objects[label]):
+                    sampled_sum += precision
                     sample -= 1
-            out[label, rule], out[label, rule + 1] = sampled / len(recalls), whole / objects[label]
+            out[label, bit], out[label, bit + 1] = sampled_sum / len(recalls), whole_sum / objects[label]
 
 
-def class_aps(comparison: Comparison) -> dict[str, np.ndarray]:
-    """Each kind of AP for each class; NaN for a class with no true objects."""
-    outcomes = comparison.right[comparison.by_class], comparison.excused[comparison.by_class]
-    areas = np.empty((len(comparison.objects), VOC_BIT + 2))
-    _areas(outcomes, comparison.detections, comparison.objects, np.empty(len(comparison.found), np.int32), areas)
-    areas[comparison.objects == 0] = np.nan
-    coco, voc07, voc12 = areas[:, :VOC_BIT], areas[:, VOC_BIT], areas[:, VOC_BIT + 1]
-    return {"ap": coco.mean(1), "ap50": coco[:, 0], "ap75": coco[:, 5], "voc07": voc07, "voc12": voc12}
+def class_aps(matches: Matches) -> dict[str, np.ndarray]:
+    """Each kind of AP for each class. It is NaN for a class with no true objects."""
+    flags = matches.true_positive[matches.ranking_by_class], matches.ignored[matches.ranking_by_class]
+    aps, ranks = np.empty((len(matches.object_counts), VOC_BIT + 2)), np.empty(len(matches.found), np.int32)
+    _average_precisions(flags, matches.detection_counts, matches.object_counts, ranks, aps)
+    aps[matches.object_counts == 0] = np.nan
+    return {
+        "ap": aps[:, :VOC_BIT].mean(1),
+        "ap50": aps[:, IOU50_BIT],
+        "ap75": aps[:, IOU75_BIT],
+        "voc07": aps[:, VOC_BIT],
+        "voc12": aps[:, VOC_BIT + 1],
+    }
 
 
 @kernel
-def _best_cut(ranking: np.ndarray, scores: np.ndarray, right: np.ndarray, excused: np.ndarray, objects: int) -> float:
-    best, threshold, hits, seen = 0.0, _NEUTRAL_THRESHOLD, 0, 0
+def _best_f1_score(
+    ranking: np.ndarray, scores: np.ndarray, true_positive: np.ndarray, ignored: np.ndarray, objects: int
+) -> float:
+    best_f1, threshold, true_positives, kept = 0.0, _THRESHOLD_WITHOUT_MATCHES, 0, 0
     for rank, row in enumerate(ranking):
-        hits += right[row] & 1
-        seen += ~excused[row] & 1
-        f1 = 2 * hits / (seen + objects)
-        if f1 > best and (rank + 1 == len(ranking) or scores[ranking[rank + 1]] != scores[row]):
-            best, threshold = f1, scores[row]
+        true_positives += true_positive[row] >> IOU50_BIT & 1
+        kept += ~ignored[row] >> IOU50_BIT & 1
+        f1 = 2 * true_positives / (kept + objects)
+        # A threshold cannot separate detections that have equal scores.
+        if f1 > best_f1 and (rank + 1 == len(ranking) or scores[ranking[rank + 1]] != scores[row]):
+            best_f1, threshold = f1, scores[row]
     return threshold
 
 
-def best_threshold(comparison: Comparison) -> float:
+def best_threshold(matches: Matches) -> float:
     """The highest of the scores that give the best F1 when every detection with at least that score is kept."""
-    objects = int(comparison.objects.sum())
-    return _best_cut(comparison.ranking, comparison.scores, comparison.right, comparison.excused, objects)
+    objects = int(matches.object_counts.sum())
+    return _best_f1_score(matches.ranking, matches.scores, matches.true_positive, matches.ignored, objects)

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-_KEYS = {"ap": "AP", "ap50": "AP50", "ap75": "AP75", "voc07": "VOC07", "voc12": "VOC12"}
+from odtk.metrics.text_table import format_table
+
+_JSON_KEYS = {"ap": "AP", "ap50": "AP50", "ap75": "AP75", "voc07": "VOC07", "voc12": "VOC12"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Figures:
-    """Scores of one class or of all. A figure is None where there is nothing to measure it on."""
+class Metrics:
+    """The metrics of one class, or of all. A metric is None where there is nothing to measure it on."""
 
     objects: int
     detections: int
@@ -26,23 +28,23 @@ class Figures:
     pixel_recall: float | None
     pixel_f1: float | None
     count: int
-    count_error: float | None  # mean absolute error, in objects an image
+    count_error: float | None  # mean absolute error, in objects per image
     heading_error: float | None = None  # median, in degrees
-    heading_flips: float | None = None
+    heading_flips: float | None = None  # the fraction of heading errors above 90 degrees
 
 
-def _named(figures: Figures) -> dict[str, Any]:
-    return {_KEYS.get(field.name, field.name): getattr(figures, field.name) for field in fields(Figures)}
+def _json_values(metrics: Metrics) -> dict[str, Any]:
+    return {_JSON_KEYS.get(field.name, field.name): getattr(metrics, field.name) for field in fields(Metrics)}
 
 
 def _cell(value: float | None, form: str) -> str:
     return "-" if value is None else format(value, form)
 
 
-_Columns = list[tuple[str, str, str]]  # title, field, format
+type _Columns = list[tuple[str, str, str]]  # title, field, format
 _OVER_ALL_SCORES: _Columns = [
     ("Objects", "objects", ","),
-    *((title, name, ".3f") for name, title in _KEYS.items()),
+    *((title, name, ".3f") for name, title in _JSON_KEYS.items()),
     ("Mean IoU", "mean_iou", ".3f"),
 ]
 _AT_THRESHOLD: _Columns = [
@@ -59,32 +61,30 @@ _HEADING: _Columns = [("Heading error, degrees", "heading_error", ".1f"), ("Flip
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report(Figures):
-    """The figures over all classes, with each class's own in `classes`."""
+class Report(Metrics):
+    """The metrics over all classes, with each class's own in `classes`."""
 
     images: int
     best_threshold: float
     heading: bool
-    classes: dict[str, Figures]
+    classes: dict[str, Metrics]
 
     def as_dict(self) -> dict[str, Any]:
         """Plain numbers, None and strings: what `odtk evaluate --json` prints."""
-        classes = {name: _named(figures) for name, figures in self.classes.items()}
-        return {**_named(self), "images": self.images, "best_threshold": self.best_threshold, "classes": classes}
+        classes = {name: _json_values(metrics) for name, metrics in self.classes.items()}
+        return {**_json_values(self), "images": self.images, "best_threshold": self.best_threshold, "classes": classes}
 
-    def _block(self, columns: _Columns) -> str:
+    def _table_of(self, columns: _Columns) -> str:
         listed = [(name, each) for name, each in self.classes.items() if each.objects or each.detections]
         rows = [["Class", *(title for title, _, _ in columns)]]
-        for name, figures in listed if len(listed) == 1 else [*listed, ("all", self)]:
-            printable = name if name.isprintable() else repr(name)
-            rows.append([printable, *(_cell(getattr(figures, field), form) for _, field, form in columns)])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
+        for name, metrics in listed if len(listed) == 1 else [*listed, ("all", self)]:
+            rows.append([name, *(_cell(getattr(metrics, field), form) for _, field, form in columns)])
+        return format_table(rows)
 
     def table(self) -> str:
         """The report as text, with a row for each class that has objects or detections."""
         blocks = [
-            f"Images: {self.images:,}. Detections: {self.detections:,}.\n{self._block(_OVER_ALL_SCORES)}",
-            f"At the score threshold with the best F1, {self.best_threshold:.3f}:\n{self._block(_AT_THRESHOLD)}",
+            f"Images: {self.images:,}. Detections: {self.detections:,}.\n{self._table_of(_OVER_ALL_SCORES)}",
+            f"At the score threshold with the best F1, {self.best_threshold:.3f}:\n{self._table_of(_AT_THRESHOLD)}",
         ]
-        return "\n\n".join([*blocks, self._block(_HEADING)] if self.heading else blocks)
+        return "\n\n".join([*blocks, self._table_of(_HEADING)] if self.heading else blocks)
