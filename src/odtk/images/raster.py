@@ -5,7 +5,7 @@ import math
 import re
 import threading
 from functools import cached_property, lru_cache
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,7 +21,9 @@ _CACHE_BYTES = 256 << 20  # of decoded strips or tiles, which neighbouring windo
 _GDAL_NODATA_TAG = 42113
 _MIN_IS_WHITE, _PALETTE, _CMYK = 0, 3, 5  # values of the PhotometricInterpretation tag
 _ALPHA_KINDS = (1, 2)  # values of the ExtraSamples tag
-_ALPHA_SAMPLE_ROWS = 8
+_ALPHA_SAMPLE_POSITIONS = (1 / 6, 3 / 6, 5 / 6)  # along each side of the image
+_ALPHA_SAMPLE_SIDE = 32
+_OPAQUE = (1, 255, 4095, 32767, 65535)  # full opacity, in floating point and at each depth
 
 
 class _Page:
@@ -35,9 +37,10 @@ class _Page:
             self._segment_height = page.tilelength if page.is_tiled else page.rowsperstrip
             self._segment_width = page.tilewidth if page.is_tiled else self._width
             expected = math.prod(page.chunked)
-        if min(len(page.dataoffsets), len(page.databytecounts)) < expected:
+        tables = page.dataoffsets, page.databytecounts
+        if not expected or not all(len(table) >= expected and isinstance(table[0], int) for table in tables):
             raise UnreadableImage(f"{name}: the image is cut off or damaged")
-        if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))) > page.parent.filehandle.size:
+        if max(map(sum, zip(*tables, strict=False))) > page.parent.filehandle.size:
             raise UnreadableImage(f"{name}: the image is cut off")
         self._segment_bytes = self._segment_height * self._segment_width * self._samples * page.dtype.itemsize
         self._segment = lru_cache(max(_CACHE_BYTES // self._segment_bytes, self._planes))(self._decode_segment)
@@ -110,6 +113,11 @@ def _overlap(window: slice, start: int, length: int) -> tuple[slice, slice]:
     return slice(low - window.start, high - window.start), slice(low - start, high - start)
 
 
+def _patch(side: int, position: float) -> slice:
+    start = max(int(side * position) - _ALPHA_SAMPLE_SIDE // 2, 0)
+    return slice(start, min(start + _ALPHA_SAMPLE_SIDE, side))
+
+
 class Raster:
     """An open TIFF, which several threads may read. Palette, CMYK and one-bit images come out as RGB or grey."""
 
@@ -118,11 +126,12 @@ class Raster:
 
         self._name, self._path = name, path
         with decoding(name):
-            self._tiff = tifffile.TiffFile(file)
-            self._first = first = self._tiff.pages.first
+            self._tiff: Any = tifffile.TiffFile(file)
+            first = self._tiff.pages.first
             self._orientation = valid_orientation(first.tags.valueof(ORIENTATION_TAG))
         if first.dtype is None or not all(isinstance(each, int) and each > 0 for each in first.shaped):
             raise UnreadableImage(f"{name}: the header is damaged, or gives a pixel type that cannot be read")
+        self._first = first
         self.size = oriented_size(Size(first.imagewidth, first.imagelength), self._orientation)
         self.is_floating_point = first.dtype.kind == "f"
         self._open_pages: list[_Page] = []
@@ -172,13 +181,21 @@ class Raster:
     def alpha_is_opacity(self) -> bool:
         """Whether the alpha band is what it claims to be. GDAL marks any fourth 8-bit band so, near-infrared too.
 
-        Opacity has its top value on most of the pixels that show at all. A measurement does not.
+        Opacity is full on most of the pixels that show at all. A measurement seldom is.
         """
         width, height = self.size
-        rows = np.unique(np.linspace(0, height - 1, _ALPHA_SAMPLE_ROWS + 2).astype(int)).tolist()
-        alpha = np.concatenate([self.read(slice(row, row + 1), slice(0, width))[0, :, self.alpha_band] for row in rows])
-        visible = alpha[alpha > 0]
-        return not visible.size or bool((visible == visible.max()).mean() > 0.5)
+        patches = [
+            self.read(_patch(height, down), _patch(width, across))[..., self.alpha_band].ravel()
+            for down, across in product(_ALPHA_SAMPLE_POSITIONS, repeat=2)
+        ]
+        strips = (
+            self.read(slice(top, min(top + _ALPHA_SAMPLE_SIDE, height)))[..., self.alpha_band]
+            for top in range(0, height, _ALPHA_SAMPLE_SIDE)
+        )
+        for alpha in chain([np.concatenate(patches)], strips):  # strips are read only while nothing has shown
+            if (visible := alpha[alpha > 0]).size:
+                return bool(np.isin(visible, _OPAQUE).mean() > 0.5)
+        return True
 
     def read(self, rows: slice | None = None, columns: slice | None = None) -> np.ndarray:
         """(H, W, C) pixels with every band, for slices that lie inside the image. The default is all of it."""

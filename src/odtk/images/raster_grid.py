@@ -2,7 +2,10 @@
 
 import math
 import os
+import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,6 +28,7 @@ _DRIVERLESS_SUFFIXES = (".avif", ".heic", ".heif", ".gif", ".pgm", ".ppm", ".jfi
 # Values of GeoTIFF keys.
 _PROJECTED, _GEOGRAPHIC = 1, 2
 _WEB_MERCATOR = (3857, 3785)
+_MERCATOR_NAME = re.compile("(web|pseudo|world|google.maps.global).mercator", re.IGNORECASE)
 _METRES_PER_UNIT = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}  # the metre, the foot and the US survey foot
 
 
@@ -41,13 +45,15 @@ class Grid:
         if not points.size:
             return points
         x, y = points.reshape(-1, 2).astype(np.float64).T
-        own = require("rasterio.transform", "geo").xy(self.placement, y, x, offset="ul")
+        with _using_gdal(self.path, "its ground control points do not place it on the map"):
+            own = require("rasterio.transform", "geo").xy(self.placement, y, x, offset="ul")
         return _reprojected(np.stack(own, -1), self.crs, crs, self.path).reshape(points.shape)
 
     def to_pixels(self, points: np.ndarray, crs: Any = LON_LAT) -> np.ndarray:
         """The reverse of `to_map`."""
         x, y = _reprojected(points.reshape(-1, 2), crs, self.crs, self.path).T
-        rows, columns = require("rasterio.transform", "geo").rowcol(self.placement, x, y, op=np.positive)
+        with _using_gdal(self.path, "its ground control points do not place it on the map"):
+            rows, columns = require("rasterio.transform", "geo").rowcol(self.placement, x, y, op=np.positive)
         return np.stack([columns, rows], -1).reshape(points.shape)
 
 
@@ -90,9 +96,12 @@ def ground_resolution(image: Image) -> float | None:
     # Other formats keep their coordinate system in a file beside them.
     if not (may_be_georeferenced or os.path.exists(f"{image}.aux.xml")) or find_spec("rasterio") is None:  # noqa: PTH110
         return None
-    if (grid := read_grid(image)) is None:
+    try:
+        if (grid := read_grid(image)) is None:
+            return None
+        return _side_on_the_ground(grid.to_map(_middle_pixel(Size(grid.width, grid.height))))
+    except OdtkError:  # georeferencing that leads nowhere does not spoil the pixels
         return None
-    return _side_on_the_ground(grid.to_map(_middle_pixel(Size(grid.width, grid.height))))
 
 
 def _resolution_from_geo_keys(keys: dict[str, Any], size: Size) -> float | None:
@@ -108,11 +117,13 @@ def _resolution_from_geo_keys(keys: dict[str, Any], size: Size) -> float | None:
     model, code = keys.get("GTModelTypeGeoKey"), keys.get("ProjectedCSTypeGeoKey")
     if model == _GEOGRAPHIC:
         return _side_on_the_ground(corners)
-    if model == _PROJECTED and code in _WEB_MERCATOR:
+    lacks_rasterio = find_spec("rasterio") is None
+    is_mercator = _MERCATOR_NAME.search(f"{keys.get('GTCitationGeoKey')} {keys.get('PCSCitationGeoKey')}")
+    if model == _PROJECTED and (code in _WEB_MERCATOR or (is_mercator and lacks_rasterio)):
         east, north = corners.T / _RADIUS
         return _side_on_the_ground(np.degrees([east, np.arctan(np.sinh(north))]).T)
     unit = _METRES_PER_UNIT.get(keys.get("ProjLinearUnitsGeoKey", 0))
-    if model == _PROJECTED and unit and find_spec("rasterio") is None:
+    if model == _PROJECTED and unit and lacks_rasterio:
         # Projections made for one region, such as UTM and national grids, are true to about 1 part in 1,000.
         return unit * math.sqrt(abs(np.linalg.det(affine[:, :2])))
     return None
@@ -128,12 +139,22 @@ def _side_on_the_ground(lon_lat: np.ndarray) -> float | None:
     return math.sqrt(area) if 0 < area < math.inf else None
 
 
+@contextmanager
+def _using_gdal(name: PathLike, failure: str) -> Iterator[None]:
+    """Word GDAL's errors as faults of an image. They have no public base class, so their module tells them apart."""
+    with require("rasterio", "geo").Env():  # outside one, GDAL also prints its errors
+        try:
+            yield
+        except Exception as error:
+            if not type(error).__module__.startswith("rasterio"):
+                raise
+            raise OdtkError(f"{name}: {failure}: {error}") from error
+
+
 def _reprojected(points: np.ndarray, source: Any, target: Any, name: PathLike) -> np.ndarray:
     transform = require("rasterio.warp", "geo").transform
-    try:
+    with _using_gdal(name, f"cannot convert from {source} to {target}"):
         moved = np.stack(transform(source, target, *points.T.tolist()), -1)
-    except Exception as error:  # GDAL's errors have no public base class
-        raise OdtkError(f"{name}: cannot convert from {source} to {target}: {error}") from error
     if not np.isfinite(moved).all():
         raise OdtkError(f"{name}: cannot convert from {source} to {target}: a point is outside their range")
     return moved

@@ -242,7 +242,7 @@ def open_image(image: Image | bytes, spec: InputSpec | None = None, name: object
             yield ImageReader(_EncodedFile(file, name), name, spec)
             return
         with closing(Raster(file, name, None if isinstance(image, bytes) else Path(image))) as raster:
-            yield ImageReader(_TiffFile(raster, spec and spec.bands), name, spec)
+            yield ImageReader(_TiffFile(raster, None if spec is None else spec.bands), name, spec)
 
 
 # Names that go once their last users have switched to `open_image`.
