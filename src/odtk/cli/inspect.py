@@ -17,6 +17,7 @@ def inspect(
     val_annotations: Path | None = None,
     val_images: Path | None = None,
     output: Path = Path("odtk-inspection"),
+    overwrite: bool = False,
     rotated_bbox: RotatedBbox = False,
     box_form: BoxForm = None,
 ) -> None:
@@ -31,12 +32,16 @@ def inspect(
     val_annotations
         Validation labels, to check as well and to compare with the others.
     val_images
-        Their image folder, if it is another.
+        Their image folder, if it is not the same one.
     output
-        The folder for the plots, the sheet of images and the full list of problems.
+        The folder for the plots, the contact sheet and the full list of problems.
+    overwrite
+        Replace those files even if odtk did not write them.
     """
     from odtk import inspection
+    from odtk.inspection.output import check_folder
 
+    check_folder(output, overwrite)  # before every image is read
     found = inspection.inspect(
         labels,
         images,
@@ -46,6 +51,7 @@ def inspect(
         rotated_bbox=rotated_bbox,
     )
     print(found.summary())
-    logger.info(f"wrote {', '.join(map(str, found.save(output)))}")
+    written = found.save(output, overwrite=overwrite)
+    logger.info(f"Wrote {', '.join(map(str, written))}")
     if fatal := [each for each in found.problems if each.fatal]:
         raise OdtkError(f"{len(fatal):,} of these problems would stop training; the first is {fatal[0]}")

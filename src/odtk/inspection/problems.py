@@ -1,4 +1,4 @@
-"""Everything about a labelled set that would stop training, or spoil it quietly."""
+"""Everything about a labelled set that would stop training, or make its result worse without a message."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from odtk.detections import LabelSet
-from odtk.formats import where
-from odtk.formats.checks import faults
+from odtk.formats import faults, match_categories, match_names, where
 from odtk.geometry import to_corners
-from odtk.inspection.survey import Seen
+from odtk.inspection.image_files import ImageFile, PixelFormat
+from odtk.labels import LabelSet
+from odtk.spec import Size
 
-_RECTANGULAR = 0.7  # the least share of its box that a quadrilateral should fill
-_NEIGHBOURS = 16
+_MIN_SIDE = 0.5  # pixels
+_MIN_FILL = 0.7  # the ratio of its box that a labelled quadrilateral should fill
+_DUPLICATE_RATIO, _DUPLICATE_PIXELS = 0.03, 0.1  # corners are the same within this ratio of the short side, or this far
+_DUPLICATE_NEIGHBOURS = 16  # how many of the next boxes, in sorted order, each is compared with
 
 
 class Problem(NamedTuple):
@@ -26,98 +28,109 @@ class Problem(NamedTuple):
         return f"{self.place}: {self.kind}: {self.detail}"
 
 
-def unusable(labels: LabelSet) -> np.ndarray:
-    """A mask of the objects that reading would refuse."""
-    return np.any(np.broadcast_arrays(*faults(labels).values()), 0)
+def _format_size(size: Size) -> str:
+    return f"{size.width} x {size.height}"
 
 
-def faulty_boxes(labels: LabelSet) -> Iterator[Problem]:
-    for fault, mask in faults(labels).items():
-        for row in np.flatnonzero(mask):
-            yield Problem("unusable box", where(labels, row), fault, fatal=True)
-
-
-def doubtful_boxes(labels: LabelSet, seen: Sequence[Seen]) -> Iterator[Problem]:
-    boxes, corners = labels.boxes, to_corners(labels.boxes)
-    empty = boxes[:, 2:4].min(1) < 0.5
-    for row in np.flatnonzero(empty):
-        yield Problem("zero-size box", where(labels, row), f"{boxes[row, 2]:g} x {boxes[row, 3]:g} pixels")
-    sizes = np.reshape([each.size for each in seen], (-1, 2))[labels.image_index]
-    outside = ((corners.max(1) < 0) | (corners.min(1) > sizes)).any(1) & sizes.all(1)
-    for row in np.flatnonzero(outside):
-        detail = f"centre ({boxes[row, 0]:.0f}, {boxes[row, 1]:.0f}) in an image of {_size(sizes[row])}"
-        yield Problem("box outside its image", where(labels, row), detail)
-    for first, second in _duplicates(labels, corners):
-        names = [labels.categories[labels.labels[row]].name for row in (first, second)]
-        clash = "" if names[0] == names[1] else f", but as {names[1]!r} and not {names[0]!r}"
-        yield Problem("duplicate box", where(labels, second), f"repeats {where(labels, first)}{clash}")
-    if labels.quads is not None:
-        one, other = labels.quads[:, 2] - labels.quads[:, 0], labels.quads[:, 3] - labels.quads[:, 1]
-        areas = np.abs(one[:, 0] * other[:, 1] - one[:, 1] * other[:, 0]) / 2
-        filled = areas / np.maximum(boxes[:, 2] * boxes[:, 3], 1e-9)
-        for row in np.flatnonzero((filled < _RECTANGULAR) & ~empty):
-            yield Problem("far from rectangular", where(labels, row), f"the corners fill {filled[row]:.0%} of the box")
-
-
-def _duplicates(labels: LabelSet, corners: np.ndarray) -> list[tuple[int, int]]:
-    """Pairs of boxes with the same corners, from whichever corner they start."""
-    boxes = labels.boxes
-    order = np.lexsort((boxes[:, 0] + np.sqrt(2) * boxes[:, 1], labels.image_index))  # no row or column of a grid ties
-    tolerance = np.maximum(0.03 * boxes[:, 2:4].min(1), 0.1)
-    repeats: dict[int, int] = {}
-    for step in range(1, _NEIGHBOURS + 1):
-        a, b = order[:-step], order[step:]
-        near = (labels.image_index[a] == labels.image_index[b]) & (np.abs(boxes[a, 0] - boxes[b, 0]) <= tolerance[a])
-        a, b = a[near], b[near]
-        gaps = np.min([np.abs(np.roll(corners[a], turn, 1) - corners[b]).max((1, 2)) for turn in range(4)], 0)
-        for first, second in np.sort([a, b], 0).T[gaps <= tolerance[a]].tolist():
-            repeats[second] = min(first, repeats.get(second, first))
-    return [(first, second) for second, first in sorted(repeats.items())]
-
-
-def _size(size: Sequence[int] | np.ndarray) -> str:
-    return f"{size[0]} x {size[1]}"
-
-
-def _image_place(labels: LabelSet, image: int) -> str:
+def _where_image(labels: LabelSet, image: int) -> str:
     return f"{labels.source}: image {labels.images[image].file_name!r}"
 
 
-def image_problems(labels: LabelSet, seen: Sequence[Seen]) -> Iterator[Problem]:
-    depths = Counter(each.depth for each in seen if each.depth)
-    usual = max(depths, key=depths.__getitem__, default="")
-    firsts: dict[bytes, int] = {}
-    for index, (info, file) in enumerate(zip(labels.images, seen, strict=True)):
-        place, stated = _image_place(labels, index), (info.width, info.height)
+def without_unusable_boxes(labels: LabelSet) -> tuple[LabelSet, list[Problem]]:
+    """Take out the objects that `read_labels` would refuse, and return a problem for each of their faults."""
+    usable, problems = np.ones(len(labels), bool), []
+    for fault, mask in faults(labels).items():
+        usable &= ~mask
+        problems += [Problem("unusable box", where(labels, row), fault, fatal=True) for row in np.flatnonzero(mask)]
+    return labels.select(usable), problems
+
+
+def in_boxes(labels: LabelSet, files: Sequence[ImageFile]) -> Iterator[Problem]:
+    boxes, corners = labels.boxes, to_corners(labels.boxes)
+    empty = boxes[:, 2:4].min(1) < _MIN_SIDE
+    for row in np.flatnonzero(empty):
+        yield Problem("zero-size box", where(labels, row), f"{boxes[row, 2]:g} x {boxes[row, 3]:g} pixels")
+    sizes = np.reshape([each.size for each in files], (-1, 2))[labels.image_index]
+    outside = ((corners.max(1) < 0) | (corners.min(1) > sizes)).any(1) & sizes.all(1)
+    for row in np.flatnonzero(outside):
+        detail = f"centre ({boxes[row, 0]:.0f}, {boxes[row, 1]:.0f}) in an image of {_format_size(Size(*sizes[row]))}"
+        yield Problem("box outside its image", where(labels, row), detail)
+    for first, second in _duplicates(labels, corners):
+        names = [labels.categories[labels.labels[row]].name for row in (first, second)]
+        conflict = "" if names[0] == names[1] else f", but as {names[1]!r} and not {names[0]!r}"
+        yield Problem("duplicate box", where(labels, second), f"repeats {where(labels, first)}{conflict}")
+    if labels.quads is not None:
+        a, b = labels.quads[:, 2] - labels.quads[:, 0], labels.quads[:, 3] - labels.quads[:, 1]  # the diagonals
+        areas = np.abs(a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]) / 2
+        fill = areas / np.where(empty, np.nan, boxes[:, 2] * boxes[:, 3])
+        for row in np.flatnonzero(fill < _MIN_FILL):
+            yield Problem("far from rectangular", where(labels, row), f"the corners fill {fill[row]:.0%} of the box")
+
+
+def _duplicates(labels: LabelSet, corners: np.ndarray) -> list[tuple[int, int]]:
+    """Pairs of rows whose boxes have the same corners, from whichever corner they start."""
+    boxes = labels.boxes
+    # Sort along a line of irrational slope, so that boxes in a row or column of a grid do not tie.
+    order = np.lexsort((boxes[:, 0] + np.sqrt(2) * boxes[:, 1], labels.image_index))
+    tolerance = np.maximum(_DUPLICATE_RATIO * boxes[:, 2:4].min(1), _DUPLICATE_PIXELS)
+    originals: dict[int, int] = {}
+    for step in range(1, _DUPLICATE_NEIGHBOURS + 1):
+        a, b = order[:-step], order[step:]
+        near = (labels.image_index[a] == labels.image_index[b]) & (np.abs(boxes[a, 0] - boxes[b, 0]) <= tolerance[a])
+        a, b = a[near], b[near]
+        gaps = np.min([np.abs(np.roll(corners[a], shift, 1) - corners[b]).max((1, 2)) for shift in range(4)], 0)
+        for first, second in np.sort([a, b], 0).T[gaps <= tolerance[a]].tolist():
+            originals[second] = min(first, originals.get(second, first))
+    return [(first, second) for second, first in sorted(originals.items())]
+
+
+def _grey_as_colour(pixel_format: PixelFormat) -> PixelFormat:
+    """Training repeats a grey image's one band three times."""
+    return pixel_format._replace(bands=3) if pixel_format.bands == 1 else pixel_format
+
+
+def in_images(labels: LabelSet, files: Sequence[ImageFile]) -> Iterator[Problem]:
+    formats = Counter(each.pixel_format for each in files if each.pixel_format)
+    usual = max(formats, key=formats.__getitem__, default=None)
+    first_with_digest: dict[bytes, int] = {}
+    for index, (info, file) in enumerate(zip(labels.images, files, strict=True)):
+        place, stated = _where_image(labels, index), Size(info.width, info.height)
         if file.fault:
             yield Problem("broken image" if file.path else "missing image", place, file.fault, fatal=True)
             continue
         if all(stated) and stated != file.size:
+            detail = f"labelled as {_format_size(stated)}, but {_format_size(file.size)}"
             hint = "; perhaps it was labelled without its EXIF rotation" if stated == file.size[::-1] else ""
-            yield Problem("size mismatch", place, f"labelled as {_size(stated)}, but {_size(file.size)}{hint}")
-        if file.depth and len({each.replace("1 x", "3 x") for each in (file.depth, usual)}) > 1:  # grey mixes well
-            yield Problem("unusual bands or depth", place, f"{file.depth}, where most are {usual}")
-        if (first := firsts.setdefault(file.digest, index)) != index:
+            yield Problem("size mismatch", place, detail + hint, fatal=True)
+        if usual and file.pixel_format and _grey_as_colour(file.pixel_format) != _grey_as_colour(usual):
+            yield Problem("unusual bands or depth", place, f"{file.pixel_format}, where most are {usual}")
+        if (first := first_with_digest.setdefault(file.digest, index)) != index:
             yield Problem("duplicate image", place, f"has the pixels of {labels.images[first].file_name!r}")
 
 
-def class_problems(labels: LabelSet) -> Iterator[Problem]:
-    firsts: dict[str, str] = {}
-    for each in labels.categories:
-        if (key := each.name.strip().casefold()) in firsts:
-            yield Problem("classes with one name", str(labels.source), f"{firsts[key]!r} and {each.name!r}")
-        firsts[key] = each.name
+def _matching_names(names: list[str]) -> Iterator[tuple[str, str]]:
+    """Pairs of names that would be one class if they were in two files, found by matching half against half."""
+    if len(names) > 1:
+        first, second = names[: len(names) // 2], names[len(names) // 2 :]
+        matches = zip(match_names(second, first), second, strict=True)
+        yield from ((first[index], name) for index, name in matches if index is not None)
+        yield from (*_matching_names(first), *_matching_names(second))
 
 
-def split_problems(
-    train: LabelSet, train_seen: Sequence[Seen], val: LabelSet, val_seen: Sequence[Seen]
+def in_classes(labels: LabelSet) -> Iterator[Problem]:
+    for first, second in _matching_names([each.name for each in labels.categories]):
+        yield Problem("classes with one name", str(labels.source), f"{first!r} and {second!r}")
+
+
+def between_splits(
+    train: LabelSet, train_files: Sequence[ImageFile], val: LabelSet, val_files: Sequence[ImageFile]
 ) -> Iterator[Problem]:
-    trained = {file.digest: index for index, file in enumerate(train_seen) if file.digest}
-    for index, file in enumerate(val_seen):
-        if file.digest in trained:
-            other = _image_place(train, trained[file.digest])
-            yield Problem("in both train and val", _image_place(val, index), f"has the pixels of {other}")
-    known = {train.categories[label].name for label in np.unique(train.labels)}
+    train_images = {file.digest: index for index, file in enumerate(train_files) if file.digest}
+    for index, file in enumerate(val_files):
+        if file.digest in train_images:
+            other = _where_image(train, train_images[file.digest])
+            yield Problem("in both train and val", _where_image(val, index), f"has the pixels of {other}")
+    matches, trained = match_categories(val.categories, train.categories), set(train.labels.tolist())
     for label in np.unique(val.labels):
-        if (name := val.categories[label].name) not in known:
-            yield Problem("class only in val", str(val.source), f"{train.source} has no {name!r}")
+        if matches[label] not in trained:
+            yield Problem("class only in val", str(val.source), f"{train.source} has no {val.categories[label].name!r}")

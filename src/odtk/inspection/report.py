@@ -1,112 +1,94 @@
-"""Reading a labelled set leniently, and reporting on it."""
+"""The result of an inspection, as text and as files."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from odtk._utils.atomic import PathLike, replacing
-from odtk.detections import LabelSet
-from odtk.errors import OdtkError
-from odtk.formats.reading import parse
-from odtk.formats.source import Source
-from odtk.inspection import problems
-from odtk.inspection.pictures import save_plots, save_sheet
+from odtk._utils.atomic import PathLike
+from odtk.images.codecs import encode_image
+from odtk.inspection import output
+from odtk.inspection.contact_sheet import contact_sheet
+from odtk.inspection.image_files import ImageFile
+from odtk.inspection.plots import plots_png
 from odtk.inspection.problems import Problem
-from odtk.inspection.survey import Seen, survey
+from odtk.labels import LabelSet
+from odtk.metrics.text_table import format_table
 
-_SHOWN = 10  # problems of each kind in the summary
+_PROBLEMS_SHOWN = 10  # of each kind, in the summary
+
+
+def _class_table(labels: LabelSet) -> str:
+    table = [("class", "id", "objects", "images", "ignored", "crowd", "median size")]
+    order = np.argsort(labels.labels, kind="stable")
+    rows_by_class = np.split(order, np.searchsorted(labels.labels[order], np.arange(1, len(labels.categories))))
+    for category, rows in zip(labels.categories, rows_by_class, strict=False):
+        counts = (
+            len(rows),
+            len(np.unique(labels.image_index[rows])),
+            labels.ignore[rows].sum(),
+            labels.crowd[rows].sum(),
+        )
+        size = "-"
+        if len(rows):
+            short, long = np.median(np.sort(labels.boxes[rows, 2:4]), 0)
+            size = f"{long:.0f} x {short:.0f}"
+        table.append((category.name, str(category.id), *(f"{count:,}" for count in counts), size))
+    return format_table(table)
 
 
 @dataclass(frozen=True)
-class Split:
+class InspectedSplit:
+    """The training set or the validation set."""
+
     format: str
-    labels: LabelSet  # less the boxes that are unusable
-    seen: list[Seen]
+    labels: LabelSet  # without the boxes that are unusable
+    files: list[ImageFile]  # one for each of `labels.images`
     problems: list[Problem]
 
-    def summary(self) -> list[str]:
+    def summary(self) -> str:
         labels = self.labels
-        kind = "boxes with a heading" if labels.heading else "rotated boxes" if labels.rotated else "upright boxes"
-        bare = len(labels.images) - len(np.unique(labels.image_index))
-        text = [f"{labels.source}: {self.format}, {len(labels):,} {kind} in {len(labels.images):,} images"]
-        if sizes := sorted((each.size for each in self.seen if not each.fault), key=np.prod):
-            span = " to ".join(dict.fromkeys(f"{w} x {h}" for w, h in (sizes[0], sizes[-1])))
-            depths = ", ".join(sorted({each.depth for each in self.seen} - {""}))
-            text.append(f"images: {span} pixels; {depths or 'not decoded'}; {bare:,} without objects")
-        table: list[tuple[str, ...]] = [("class", "id", "objects", "images", "ignored", "crowd", "median size")]
-        order = np.argsort(labels.labels, kind="stable")
-        groups = np.split(order, np.searchsorted(labels.labels[order], np.arange(1, len(labels.categories))))
-        for category, rows in zip(labels.categories, groups, strict=False):
-            sides = np.median(np.sort(labels.boxes[rows, 2:4]), 0) if len(rows) else None
-            counts = (
-                len(rows),
-                len(np.unique(labels.image_index[rows])),
-                labels.ignore[rows].sum(),
-                labels.crowd[rows].sum(),
-            )
-            size = "-" if sides is None else f"{sides[1]:.0f} x {sides[0]:.0f}"
-            name = category.name if category.name.isprintable() else repr(category.name)
-            table.append((name, str(category.id), *(f"{count:,}" for count in counts), size))
-        first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-        return [*text, "", *("  ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in table), ""]
+        kind = "boxes with a heading" if labels.heading else "rotated boxes" if labels.rotated else "axis-aligned boxes"
+        lines = [f"{labels.source}: {self.format}, {len(labels):,} {kind} in {len(labels.images):,} images"]
+        if sizes := sorted((each.size for each in self.files if not each.fault), key=lambda size: size.area):
+            size_range = " to ".join(dict.fromkeys(f"{size.width} x {size.height}" for size in (sizes[0], sizes[-1])))
+            formats = ", ".join(sorted({str(each.pixel_format) for each in self.files if each.pixel_format}))
+            empty = len(labels.images) - len(np.unique(labels.image_index))
+            lines.append(f"images: {size_range} pixels; {formats or 'not decoded'}; {empty:,} without objects")
+        return "\n".join([*lines, "", _class_table(labels), ""])
 
 
 @dataclass(frozen=True)
 class Inspection:
-    splits: list[Split]  # the training set, and then any validation set
+    """What `inspect` returns."""
+
+    splits: list[InspectedSplit]  # the training set, and then any validation set
     problems: list[Problem]
 
     def summary(self) -> str:
         """Counts by class, and the first problems of each kind."""
-        text = [line for split in self.splits for line in split.summary()]
-        for kind, count in Counter(each.kind for each in self.problems).items():
-            shown = [each for each in self.problems if each.kind == kind][:_SHOWN]
-            text.append(f"{'error' if shown[0].fatal else 'warning'}: {kind} ({count:,})")
-            text += [f"  {each.place}: {each.detail}" for each in shown]
-            text += [f"  and {count - _SHOWN:,} more"] * (count > _SHOWN)
-        return "\n".join(text if self.problems else [*text, "no problems found"])
+        lines = [split.summary() for split in self.splits]
+        groups = defaultdict(list)
+        for problem in self.problems:
+            groups[problem.kind, problem.fatal].append(problem)
+        for (kind, fatal), problems in groups.items():
+            lines.append(f"{'error' if fatal else 'warning'}: {kind} ({len(problems):,})")
+            lines += [f"  {each.place}: {each.detail}" for each in problems[:_PROBLEMS_SHOWN]]
+            if len(problems) > _PROBLEMS_SHOWN:
+                lines.append(f"  and {len(problems) - _PROBLEMS_SHOWN:,} more")
+        return "\n".join(lines if self.problems else [*lines, "no problems found"])
 
-    def save(self, folder: PathLike) -> list[Path]:
-        """Write the plots, the sheet of images and the full list of problems. Returns their paths."""
-        plots, sheet, listing = (Path(folder, name) for name in ("plots.png", "sheet.png", "problems.log"))
-        train = self.splits[0]
-        save_plots(train.labels, plots)
-        drawn = save_sheet(train.labels, train.seen, sheet)
-        with replacing(listing) as scratch:
-            scratch.write_text("".join(f"{each}\n" for each in self.problems), "utf-8", "backslashreplace")
-        return [plots, sheet, listing] if drawn else [plots, listing]
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> list[Path]:
+        """Write the plots, the contact sheet and the full list of problems, and return their paths.
 
-
-def inspect(
-    labels: PathLike,
-    images: PathLike | None = None,
-    *,
-    val_annotations: PathLike | None = None,
-    val_images: PathLike | None = None,
-    box_form: str | None = None,
-    rotated_bbox: bool = False,
-) -> Inspection:
-    """Read labels as training would, open every image, and gather each problem instead of stopping at the first."""
-    if val_images is not None and val_annotations is None:
-        raise OdtkError("--val-images needs --val-annotations")
-    train = _split(Source.of(labels, images, box_form, rotated_bbox))
-    if val_annotations is None:
-        return Inspection([train], train.problems)
-    val = _split(Source.of(val_annotations, val_images or images, box_form, rotated_bbox))
-    shared = problems.split_problems(train.labels, train.seen, val.labels, val.seen)
-    return Inspection([train, val], [*train.problems, *val.problems, *shared])
-
-
-def _split(source: Source) -> Split:
-    name, everything = parse(source)
-    labels = everything.select(~problems.unusable(everything))
-    found = [*problems.faulty_boxes(everything)]
-    if (folder := source.image_folder or (labels.source.parent if name == "yolo-yaml" else None)) is None:
-        seen = [Seen(size=(each.width, each.height), fault="not opened") for each in labels.images]
-        found.append(Problem("images not checked", str(source.path), "give their folder as --images"))
-    else:
-        seen = survey(labels, folder)
-        found += problems.image_problems(labels, seen)
-    return Split(name, labels, seen, [*found, *problems.doubtful_boxes(labels, seen), *problems.class_problems(labels)])
+        Without `overwrite`, only the files of an earlier inspection are replaced.
+        """
+        folder, train = Path(folder), self.splits[0]
+        output.check_folder(folder, overwrite)
+        contents = {output.PLOTS: plots_png(train.labels)}
+        if (sheet := contact_sheet(train.labels, train.files)) is not None:
+            contents[output.SHEET] = bytes(encode_image(sheet, output.SHEET))
+        contents[output.PROBLEMS] = "".join(f"{each}\n" for each in self.problems).encode(errors="backslashreplace")
+        output.write_files(folder, contents)
+        return [folder / name for name in contents]

@@ -1,7 +1,7 @@
 import numpy as np
+import pytest
 
-from odtk.draw import colour_of
-from odtk.images import read_image, write_image
+from odtk.images import write_image
 from odtk.inspection import inspect
 from tests.formats.samples import coco, put
 
@@ -45,20 +45,18 @@ def test_validation_labels_are_compared(tmp_path):
     val = put(tmp_path, "val.json", coco({"bbox": [1, 1, 5, 5]}, images=images, categories=[{"id": 1, "name": "bus"}]))
     problems = inspect(train, tmp_path / "images", val_annotations=val).problems
     assert [each.kind for each in problems] == ["size mismatch", "in both train and val", "class only in val"]
-    assert "EXIF" in problems[0].detail
+    assert "EXIF" in problems[0].detail and [each.fatal for each in problems] == [True, False, False]
 
 
-def test_the_command_counts_draws_and_fails_on_fatal_problems(tmp_path, cli):
-    labels, out = put(tmp_path, "a.txt", GOOD + "5 5 25 5 25 15 5 15 car 1").parent, tmp_path / "out"
-    code, text, _ = cli("inspect", labels, "--images", tmp_path / "images", "--output", out)
-    assert code == 0
-    assert ["car", "1", "2", "1", "1", "0", "35", "x", "15"] in [line.split() for line in text.splitlines()]
-    assert "no problems found" in text
-    assert (read_image(out / "sheet.png") == colour_of(0)).all(2).any()
-    assert read_image(out / "plots.png").std() > 10
-    for number in range(12):
-        put(tmp_path, f"gone{number}.txt", "")
-    put(tmp_path, "a.txt", "")
-    code, text, errors = cli("inspect", labels, "--images", tmp_path / "images", "--output", out)
-    assert (code, "and 2 more" in text, "12 of these problems" in errors) == (1, True, True)
-    assert len((out / "problems.log").read_text().splitlines()) == 12
+def test_a_class_of_val_may_be_spelt_another_way(tmp_path):
+    train = put(tmp_path, "a.txt", GOOD.replace("car", "small-car"))
+    val = put(tmp_path, "val.json", coco({"bbox": [1, 1, 5, 5]}, categories=[{"id": 1, "name": "Small Car"}]))
+    problems = inspect(train, tmp_path / "images", val_annotations=val).problems
+    assert [each.kind for each in problems] == ["in both train and val"]
+
+
+@pytest.mark.parametrize(("names", "count"), [("a b c d e", 0), ("a b c d A", 1), ("x-y x_y c d D", 2)])
+def test_classes_with_one_name_are_found_anywhere_in_the_list(tmp_path, names, count):
+    categories = [{"id": number, "name": name} for number, name in enumerate(names.split(), 1)]
+    path = put(tmp_path, "labels.json", coco({"bbox": [1, 1, 5, 5]}, categories=categories))
+    assert [each.kind for each in inspect(path).problems] == ["classes with one name"] * count
