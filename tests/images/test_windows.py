@@ -54,7 +54,7 @@ def test_nodata_becomes_padding_without_rasterio(tmp_path, monkeypatch, kind):
 
 def test_a_white_object_is_not_nodata(tmp_path):
     pixels = RGB.copy()
-    pixels[40:50, 30:90] = 255
+    pixels[40:50, 30:90] = pixels[:38] = 255  # two pixels from real nodata
     with open_image(write_geotiff(tmp_path / "a.tif", pixels, nodata=255), SPEC) as image:
         np.testing.assert_array_equal(image.read(Window(40, 42, 50, 30)), pixels[42:72, 40:90])
         assert image.has_data(np.array([[60, 45]])).all()

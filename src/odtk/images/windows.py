@@ -25,9 +25,10 @@ _REMEMBERED_WINDOWS = 1024
 _LOOKUP_SIDE = 512  # of the windows that `has_data` reads for itself
 
 # In 8 bits, real pixels often have the nodata value: a white roof, a radar echo, calm sea. So it counts only in areas
-# that are at least this thick or run along the image's edge, and in the tips that reach this far out of such areas.
+# that are at least this thick or run along the image's edge, and in the first few pixels of those areas' thin tips.
 _NODATA_THICKNESS = 15
-_NODATA_MARGIN = 2 * _NODATA_THICKNESS  # how far beyond a window that rule has to see
+_NODATA_TIP_LENGTH = 8
+_NODATA_MARGIN = _NODATA_THICKNESS + _NODATA_TIP_LENGTH  # how far beyond a window that rule has to see
 
 
 class Window(NamedTuple):
@@ -125,10 +126,11 @@ class _TiffFile:
             context = _in_every_band(self._raster.read(*around.slices)[..., : pixels.shape[2]] == self._raster.nodata)
         side = _NODATA_THICKNESS
         context = np.pad(context, side // 2, constant_values=True)  # beyond the image's edge is nodata too
-        cores = cv2.erode(context.view(np.uint8), np.ones((side, side), np.uint8))
-        areas = cv2.dilate(cores, np.ones((2 * side + 1, 2 * side + 1), np.uint8)).view(bool)
+        areas = cv2.morphologyEx(context.view(np.uint8), cv2.MORPH_OPEN, np.ones((side, side), np.uint8))
+        for _ in range(_NODATA_TIP_LENGTH):
+            areas = cv2.dilate(areas, np.ones((3, 3), np.uint8)) & context
         inner = window._replace(left=window.left - around.left + side // 2, top=window.top - around.top + side // 2)
-        return matches & areas[inner.slices]
+        return areas[inner.slices].astype(bool)
 
 
 def _in_every_band(flags: np.ndarray) -> np.ndarray:
