@@ -34,6 +34,15 @@ def test_earlier_crops_go_unless_they_are_inputs(image, tmp_path):
     assert sorted(path.name for path in crops.iterdir()) == ["a_crop0001_car.png", kept.name]
 
 
+def test_files_that_odtk_did_not_write_are_neither_replaced_nor_deleted(image, tmp_path):
+    theirs = [tmp_path / name for name in ("a_boxes.jpg", "a_crop0001_car.png", "a_crop0002_car.png")]
+    for path in theirs:
+        path.write_text("the user's")
+    PictureWriter(["a.png"], [image], tmp_path, tmp_path).save(0, objects(1))
+    assert [path.read_text() for path in theirs] == ["the user's"] * 3
+    assert read_image(tmp_path / "a_boxes_2.jpg").shape == (16, 16, 3)
+
+
 def test_crops_that_png_cannot_hold_are_tiff(tmp_path):
     pixels = np.random.default_rng(0).integers(-500, 500, (16, 16, 5), np.int16)
     write_image(tmp_path / "a.tif", pixels)
