@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import msgspec
 import numpy as np
@@ -19,6 +19,21 @@ class ImageInfo(msgspec.Struct, frozen=True, gc=False):
     file_name: str
     width: int = 0
     height: int = 0
+
+
+class FileVersion(NamedTuple):
+    path: Path
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def of(cls, path: Path) -> "FileVersion | None":
+        """None if there is no such file."""
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        return cls(path.absolute(), status.st_size, status.st_mtime_ns)
 
 
 class _ImageDetections(Protocol):
@@ -53,9 +68,11 @@ class LabelSet:
     origins: np.ndarray | None = None  # (N, 2) an index into `places`, and the line or entry number there
     places: Sequence[str] = ()  # such as "a.txt: line {}"
     lists_categories: bool = True  # false for a COCO file that has no list of categories, only their ids
-    # What a COCO file said of each object, so that writing COCO again loses nothing.
-    annotation_ids: np.ndarray | None = None  # (N,) objects: an int, a str, or None
-    outlines: np.ndarray | None = None  # (N,) objects: the JSON of `segmentation`, not yet decoded
+    root_category: Category | None = None  # Roboflow's first category: it is no class, and `categories` lacks it
+    # Writing COCO again takes ids, outlines and other fields from the COCO file that was read, which is too large to
+    # keep in memory. These tell whether that file, and each box, are still as they were.
+    coco_file: FileVersion | None = None
+    box_checksums: np.ndarray | None = None  # (N,)
 
     def __len__(self) -> int:
         return len(self.boxes)

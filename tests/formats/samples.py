@@ -9,8 +9,9 @@ import math
 
 import numpy as np
 
-from odtk.detections import Category, ImageInfo, LabelSet
 from odtk.images import write_image
+from odtk.labels import ImageInfo, LabelSet
+from odtk.spec import Category
 
 THETA = math.atan2(3, 4)
 BOX = [100, 50, 50, 20, THETA]

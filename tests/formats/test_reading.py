@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from pycocotools import mask as coco_mask
 
-from odtk.detections import Category
 from odtk.errors import OdtkError
 from odtk.formats import read_labels, text, where
 from odtk.images import write_image
+from odtk.spec import Category
 from tests.formats.samples import BOX, CORNERS, FLAT, SAMPLES, THETA, coco, cvat, label_studio, labelme, put, tags, voc
 
 VARIATIONS = {
@@ -138,7 +138,7 @@ def test_cvat_tracks_become_frames(tmp_path):
     np.testing.assert_allclose(labels.boxes, [[100, 50, 50, 20, math.pi / 2]])
 
 
-def test_label_studio_leaves_out_unlabelled_tasks(tmp_path, capsys):
+def test_label_studio_leaves_out_unlabelled_tasks(tmp_path, caplog):
     value = {
         "x": 50,
         "y": 50,
@@ -152,7 +152,7 @@ def test_label_studio_leaves_out_unlabelled_tasks(tmp_path, capsys):
     labels = read_labels(put(tmp_path, "a.json", json.dumps(tasks)))
     np.testing.assert_allclose(labels.boxes, [BOX])
     assert len(labels.images) == 1
-    assert "left out 1 tasks" in capsys.readouterr().err
+    assert "left out 1 tasks" in caplog.text
 
 
 def test_a_renamed_xml_file_follows_its_own_name(tmp_path):

@@ -46,12 +46,12 @@ def test_polygons_correct_the_sign_of_results(tmp_path):
     np.testing.assert_allclose(found.boxes, [BOX])
 
 
-def test_own_tables_are_joined_by_name(tmp_path, capsys):
+def test_own_tables_are_joined_by_name(tmp_path, caplog):
     files, names = ("B.PNG", "set/val/a.png", "set/train/a.png"), ("Tennis-court", "car")
     write_labels(label_set([BOX] * 3, files, names, scores=np.ones(3)), tmp_path / "found.json")
     found = read_detections(tmp_path / "found.json", TRUTH)
     assert (found.image_index.tolist(), found.labels.tolist()) == ([1, 0], [1, 0])
-    assert "left out 1 detections" in capsys.readouterr().err
+    assert "left out 1 detections" in caplog.text
 
 
 @pytest.mark.parametrize("tables", [{"files": ("other.png",)}, {"names": ("bus",)}])

@@ -8,7 +8,7 @@ BoxForm = Annotated[
     str | None,
     Parameter(
         help="What a five-number COCO bbox means, where the file does not show it: odtk, detectron2, "
-        "or {corner,centre}-{radians,degrees}-{cw,ccw}."
+        "mmrotate, or {corner,centre}-{radians,degrees}-{cw,ccw}."
     ),
 ]
 RotatedBbox = Annotated[bool, Parameter(help="Fit rotated boxes to the outlines of four-number labels.")]

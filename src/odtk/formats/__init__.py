@@ -8,19 +8,19 @@ For the rest of odtk, which imports nothing from the modules below but `match`:
 - To join two label sets: `align_detections`, and `match_names` and `match_categories` for classes alone.
 - To report every fault of a file instead of the first: `read_unchecked`, `faults` and `where`.
 - `splits_of` and `with_sizes` tell more about a file, and `safe_name` and `escape_cell` keep users' text harmless.
-- `LabelSet.lists_categories` says whether a COCO file had a list of categories.
+
+Within this package, `kinds` has a module for each format, `detect` picks one, and `collector` gathers what it parses.
 """
 
 from odtk.formats.checks import faults, where
-from odtk.formats.earlier import holds_only_results
 from odtk.formats.format import Format
-from odtk.formats.geojson import grid_of as check_georeferenced
+from odtk.formats.kinds.csv import escape_cell
+from odtk.formats.maps import grid_of as check_georeferenced
 from odtk.formats.match import are_nameless, match_categories, match_names
 from odtk.formats.output import safe_name
 from odtk.formats.reading import UncheckedLabels, read_detections, read_labels, read_unchecked, splits_of, with_sizes
-from odtk.formats.results import joined as align_detections
-from odtk.formats.table import shield as escape_cell
-from odtk.formats.writing import check_output, output_format, write_labels
+from odtk.formats.results import align_detections
+from odtk.formats.writing import check_output, holds_only_results, output_format, write_labels
 
 __all__ = [
     "Format",

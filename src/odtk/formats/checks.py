@@ -34,11 +34,10 @@ def faults(labels: LabelSet) -> dict[str, np.ndarray]:
     }
 
 
-def checked(labels: LabelSet) -> LabelSet:
-    """The same labels, or an error that names the first fault."""
+def check_boxes(labels: LabelSet) -> None:
+    """Refuse labels that have a fault, and name the first."""
     for fault, mask in faults(labels).items():
         if len(rows := np.flatnonzero(mask)):
             box = ", ".join(f"{value:g}" for value in labels.boxes[rows[0]])
             more = f"; {len(rows) - 1} more have this fault" if len(rows) > 1 else ""
             raise OdtkError(f"{where(labels, rows[0])}: {fault} (cx, cy, w, h, theta = {box}){more}")
-    return labels

@@ -1,10 +1,12 @@
 """Polygons and run-length masks, reduced to the smallest rectangles around them."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from odtk import geometry
+from odtk.errors import OdtkError
 
 
 def fit_outlines(outlines: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -33,7 +35,7 @@ def unpack_counts(text: str) -> np.ndarray:
     codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
     last = np.flatnonzero(codes & 32 == 0)
     if not len(last) or last[-1] != len(codes) - 1 or np.diff(last, prepend=-1).max() > 12:
-        raise ValueError("the mask's counts are damaged")
+        raise OdtkError("the mask's counts are damaged")
     first = np.r_[0, last[:-1] + 1]
     shifts = 5 * (np.arange(len(codes)) - np.repeat(first, last - first + 1))
     counts = np.add.reduceat((codes & 31) << shifts, first) - ((codes[last] & 16) << (shifts[last] + 1))
@@ -41,20 +43,31 @@ def unpack_counts(text: str) -> np.ndarray:
     return counts
 
 
-def run_outline(counts: Sequence[int] | np.ndarray, length: int, lines: int) -> np.ndarray:
+def run_outline(counts: Sequence[float] | np.ndarray, length: float, lines: float) -> np.ndarray:
     """Points (line, place along it) with the same hull as a mask's pixels. Runs alternate, background first.
 
     The mask is never drawn, so the work does not depend on the size that the file claims for it.
     """
     counts = np.asarray(counts, np.float64)
-    if length <= 0 or (counts < 0).any() or counts.sum() > length * lines:
-        raise ValueError("the mask's counts do not fit its size")
+    if not (length > 0 and (counts >= 0).all() and counts.sum() <= length * lines < math.inf):
+        raise OdtkError("the mask's counts do not fit its size")
     ends, filled = counts.cumsum()[1::2], counts[1::2]
     first, last = (ends - filled)[filled > 0], ends[filled > 0] - 1
     wraps = first // length < last // length
     pixels = np.r_[first, last, (first[wraps] // length + 1) * length, last[wraps] // length * length]
     pixels = np.r_[pixels, pixels[2 * len(first) :] - 1]
     return pixel_corners(np.stack(np.divmod(pixels, length), 1))
+
+
+def as_points(values: Sequence[float] | np.ndarray) -> np.ndarray:
+    """x1, y1, x2, y2... as (K, 2)."""
+    if len(values) % 2:
+        raise OdtkError("expected pairs of x and y")
+    return np.array(values, np.float64).reshape(-1, 2)
+
+
+def is_axis_aligned_rectangle(points: np.ndarray) -> bool:
+    return len(set(points[:, 0].tolist())) == len(set(points[:, 1].tolist())) == 2
 
 
 def pixel_corners(pixels: np.ndarray) -> np.ndarray:
@@ -70,3 +83,25 @@ def corners_of(boxes: np.ndarray, quads: np.ndarray | None) -> np.ndarray:
         same &= np.isfinite(quads).all((1, 2))
         corners[same] = quads[same]
     return corners
+
+
+def clip_corners(corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Move corners (N, 4, 2) into images of `sizes` (N, 1, 2), while changing the rectangle around them least.
+
+    Moving a corner straight to the border would skew the box. So it is also tried along each of its two sides.
+    """
+    rows = np.flatnonzero(((corners < 0) | (corners > sizes)).any((1, 2)))
+    if not len(rows):
+        return corners
+    quads, limits = corners[rows], sizes[rows]
+    clamped = quads.clip(0, limits)
+    candidates = [clamped]
+    for neighbours in ([1, 0, 3, 2], [3, 2, 1, 0]):
+        sides = quads[:, neighbours] - quads
+        steps = np.divide(clamped - quads, sides, out=np.zeros_like(sides), where=sides != 0)
+        candidates.append((quads + steps.clip(0, 1).max(2, keepdims=True) * sides).clip(0, limits))
+    fitted = geometry.to_corners(geometry.from_corners(np.stack(candidates)))
+    best = np.square(fitted - quads).sum((2, 3)).argmin(0)
+    result = corners.copy()
+    result[rows] = np.stack(candidates)[best, np.arange(len(rows))]
+    return result

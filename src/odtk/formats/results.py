@@ -1,4 +1,4 @@
-"""Joining detections to the labels that they are scored against."""
+"""Aligning detections with the labels that they are scored against."""
 
 import logging
 from dataclasses import replace
@@ -6,16 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from odtk.errors import OdtkError
-from odtk.images.folders import match_names
+from odtk.formats.match import match_categories
+from odtk.images.names import match_image_names
 from odtk.labels import LabelSet
 
 logger = logging.getLogger(__name__)
 
 
-def joined(found: LabelSet, truth: LabelSet) -> LabelSet:
+def align_detections(found: LabelSet, truth: LabelSet) -> LabelSet:
     """The detections, indexed by the truth's images and categories. Names decide, since ids may be coincidence."""
-    image_index = _images(found, truth)[found.image_index]
-    labels = _categories(found, truth)[found.labels]
+    image_index = image_rows(found, truth)[found.image_index]
+    matches = match_categories(found.categories, truth.categories)
+    labels = np.array([-1 if each is None else each for each in matches], np.int64)[found.labels]
     for kind, index, own, names in (
         ("images", image_index, found.image_index, [each.file_name for each in found.images]),
         ("classes", labels, found.labels, [each.name for each in found.categories]),
@@ -29,12 +31,13 @@ def joined(found: LabelSet, truth: LabelSet) -> LabelSet:
     return found.select((image_index >= 0) & (labels >= 0))
 
 
-def _images(found: LabelSet, truth: LabelSet) -> np.ndarray:
+def image_rows(found: LabelSet, truth: LabelSet) -> np.ndarray:
+    """For each image of `found`, its index in `truth`, or -1."""
     if found.images is truth.images:
         return np.arange(len(truth.images))
     known = [each.file_name for each in truth.images]
     index = np.full(len(found.images), -1)
-    for row, options in enumerate(match_names([each.file_name for each in found.images], known)):
+    for row, options in enumerate(match_image_names([each.file_name for each in found.images], known)):
         image = found.images[row]
         if len(options) > 1:
             options = [each for each in options if truth.images[each].id == image.id]
@@ -44,26 +47,8 @@ def _images(found: LabelSet, truth: LabelSet) -> np.ndarray:
     # Where train/1.jpg and val/1.jpg both reach the truth's val/1.jpg, only the better fit is that image.
     for shared in np.flatnonzero(np.bincount(index[index >= 0]) > 1).tolist():
         rivals = np.flatnonzero(index == shared)
-        [best] = match_names([known[shared]], [found.images[each].file_name for each in rivals.tolist()])
+        [best] = match_image_names([known[shared]], [found.images[each].file_name for each in rivals.tolist()])
         if len(best) != 1:
             raise OdtkError(f"{found.source}: several images fit {known[shared]!r} of {truth.source}")
         index[np.delete(rivals, best)] = -1
     return index
-
-
-def _categories(found: LabelSet, truth: LabelSet) -> np.ndarray:
-    exact = {each: row for row, each in enumerate(truth.categories)}
-    by_name = {each.name: row for row, each in enumerate(truth.categories)}
-    by_plain_name = {_plain(name): row for name, row in by_name.items()}
-    by_id = {each.id: row for row, each in enumerate(truth.categories)}
-    nameless = any(all(each.name == str(each.id) for each in side.categories) for side in (found, truth))
-    index = []
-    for each in found.categories:
-        fallback = by_plain_name.get(_plain(each.name), by_id.get(each.id, -1) if nameless else -1)
-        index.append(exact.get(each, by_name.get(each.name, fallback)))
-    return np.array(index, np.int64)
-
-
-def _plain(name: str) -> str:
-    """DOTA's files cannot hold a space in a class name, so "tennis court" comes back as "tennis-court"."""
-    return "".join(filter(str.isalnum, name.casefold())) or name

@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,12 @@ MAX_TEXT_BYTES = 2**29
 _NUMBER = re.compile(r'(?<![^\s,;"])[-+]?[.\d]+(?:e[-+]?\d+)?(?![^\s,;"])')
 _COMMENT = re.compile(r"#+(\s|\D*$)")  # not a spreadsheet's #N/A before the other numbers
 _HEADER = re.compile(r"[\w ]{1,40}:|.{0,80}\bx1\b")  # DOTA's "gsd:0.15", or a row of column names
+_COMMA_NUMBER = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
+
+# How tools and spreadsheets in the commonest languages spell a flag. DOTA's tools write 2 for an object cut by a tile.
+_ON = {"1", "2", "true", "yes", "y", "on", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar", "истина"}
+_OFF = {"0", "-0", "false", "no", "n", "off", "falsch", "faux", "falso", "onwaar", "ложь"}
+_OFF |= {"", "-", "none", "null", "nan", "na", "n/a", "#n/a", "unspecified"}  # no value was given
 
 
 def read_bytes(path: Path, limit: int = MAX_JSON_BYTES) -> bytes:
@@ -69,6 +75,14 @@ def children(element: ElementTree.Element) -> dict[str, str]:
     return {child.tag: text for child in element if (text := (child.text or "").strip())}
 
 
+def to_numbers(texts: Iterable[str]) -> list[float]:
+    """The texts as numbers, or an error that shows the first that is none."""
+    try:
+        return list(map(float, texts))
+    except ValueError as error:
+        raise OdtkError(f"not a number: {str(error).partition(': ')[2][:60]}") from None
+
+
 def numbers(fields: Mapping[str, str], *keys: str) -> list[float]:
     """The named fields as numbers, or an error that names the field."""
     values = []
@@ -82,17 +96,28 @@ def numbers(fields: Mapping[str, str], *keys: str) -> list[float]:
 
 def pixel_count(text: str | None) -> int:
     """An image's side, or 0 where the file does not give a usable one."""
-    match = re.fullmatch(r"\s*(\d{1,9})(\.\d*)?\s*", text or "")
+    match = re.fullmatch(r"\s*(\d{1,9})([.,]0*|\.\d*)?\s*", text or "")
     return int(match[1]) if match else 0
 
 
-def is_set(flag: object) -> bool:
-    """Whether a flag is on, however the file spells it."""
-    return str(flag).strip().lower() not in ("", "0", "0.0", "false", "no", "none", "unspecified")
+def flag(fields: Mapping[str, Any], *keys: str) -> bool:
+    """Whether any of the named flags is on. A value that means neither on nor off is an error."""
+    for key in keys:
+        if (value := fields.get(key)) is None or value == "0":
+            continue
+        word = re.sub(r"(?<=\d)[.,]0*$", "", str(value).strip().lower())
+        if word in _ON:
+            return True
+        if word not in _OFF:
+            raise OdtkError(f"{key} is {str(value)[:40]!r}, which is neither on nor off; write 1 or 0")
+    return False
 
 
-def lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The numbered lines of a file of one object a line, less blank ones, comments and the header."""
+def object_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The numbered lines of a file of one object a line, less blank ones, comments and the header.
+
+    A file that has nothing but prose gives its first line, which no reader accepts.
+    """
     started, title = False, None
     for number, line in enumerate(read_text(path).splitlines(), 1):
         line = line.strip()
@@ -100,11 +125,22 @@ def lines(path: Path) -> Iterator[tuple[int, str]]:
             continue
         if started or _NUMBER.match(line) or len(_NUMBER.findall(line[:1000])) >= 4:
             started = True
-            yield number, line
+            yield number, _with_decimal_points(line) if "," in line else line
         elif not _HEADER.match(line):
             title = title or (number, line)
     if title and not started:
-        raise OdtkError(f"{path}: line {title[0]}: {title[1][:60]!r} is not an object in any known format")
+        yield title
+
+
+def _with_decimal_points(line: str) -> str:
+    """Rewrite "0 0,512 0,433 0,2 0,1". Four pairs, as in "86,27 126,57 114,73 74,43", are too few for such numbers."""
+    fields = line.replace(";", " ").split()
+    is_number = [bool(_COMMA_NUMBER.fullmatch(each)) for each in fields]
+    has_corners = sum(is_number) >= 8
+    is_yolo = len(fields) >= 5 and all(is_number) and "," not in fields[0]
+    if not (has_corners or is_yolo):
+        return line
+    return " ".join(each.replace(",", ".") if known else each for each, known in zip(fields, is_number, strict=True))
 
 
 def decode_json(data: bytes | msgspec.Raw, shape: Any, name: object) -> Any:
@@ -112,13 +148,17 @@ def decode_json(data: bytes | msgspec.Raw, shape: Any, name: object) -> Any:
     try:
         try:
             return msgspec.json.decode(data, type=shape, strict=False)
+        except msgspec.ValidationError:
+            raise
         except msgspec.DecodeError as error:
-            at = re.search(r"\(byte (\d+)\)", str(error))
-            if at is None or isinstance(error, msgspec.ValidationError):
+            text = bytes(data)
+            text.decode()  # GBK and Shift JIS break the syntax too, and then the encoding is the cause
+            if (at := re.search(r"\(byte (\d+)\)", str(error))) is None:
                 raise
-            if bytes(data)[int(at[1]) :][:1] not in (b"N", b"I"):
-                bytes(data).decode()  # another encoding is the likelier cause
-                line = bytes(data).count(b"\n", 0, int(at[1])) + 1
+            if b"\0" in text:
+                raise UnicodeError from None
+            if text[int(at[1]) :][:1] not in (b"N", b"I"):
+                line = text.count(b"\n", 0, int(at[1])) + 1
                 raise OdtkError(f"{name}: line {line}: {error}") from None
         # Python writes NaN and Infinity bare. As strings they reach the checks, which can name their entry.
         quoted = msgspec.json.encode(json.loads(bytes(data), parse_constant=str))

@@ -1,8 +1,7 @@
 """Label Studio's JSON export: percentages of the image's size, and degrees clockwise about a box's top-left corner."""
 
-import cmath
-import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -11,11 +10,22 @@ import msgspec
 import numpy as np
 
 from odtk.errors import OdtkError
-from odtk.formats.collector import Collector, Tag
-from odtk.formats.source import Source
+from odtk.formats.collector import Attributes, Collector
+from odtk.formats.format import Format, Preview
+from odtk.formats.source import LabelSource
 from odtk.formats.text import decode_json, read_bytes
 from odtk.images import IMAGE_SUFFIXES
 from odtk.labels import LabelSet
+
+_SHAPES = ("rectangle", "polygon", "ellipse", "vector")
+# Results that describe the image or another result, and mark no region of their own.
+_NO_REGION = {"choices", "textarea", "taxonomy", "rating", "number", "datetime", "relation", "pairwise", "ranker"}
+
+
+class _Vertex(msgspec.Struct, rename="camel"):
+    x: float
+    y: float
+    is_bezier: bool | None = None
 
 
 class _Value(msgspec.Struct):
@@ -31,6 +41,9 @@ class _Value(msgspec.Struct):
     rectanglelabels: list[str] | None = None
     polygonlabels: list[str] | None = None
     ellipselabels: list[str] | None = None
+    vectorlabels: list[str] | None = None
+    vertices: list[_Vertex] | None = None
+    closed: bool | None = None
 
 
 class _Result(msgspec.Struct):
@@ -52,8 +65,15 @@ class _Task(msgspec.Struct):
     annotations: list[_Annotation] = []
 
 
-def read(source: Source, path: Path) -> LabelSet:
-    found = Collector(source)
+def recognise(file: Preview) -> bool:
+    keys = file.first_entry_keys or ()
+    if "annotator" in keys and "data" not in keys:
+        raise OdtkError(f"{file.path}: Label Studio's JSON-MIN export cannot be read; export as JSON")
+    return "data" in keys
+
+
+def read(source: LabelSource, files: Sequence[Path]) -> LabelSet:
+    found, path = Collector(source), files[0]
     for index, task in enumerate(decode_json(read_bytes(path), list[_Task], path)):
         done = [each for each in task.annotations if not each.was_cancelled]
         if not done:
@@ -66,14 +86,17 @@ def read(source: Source, path: Path) -> LabelSet:
         found.image(f"{path}: task [{index}], result [{{}}]", *_names(task, f"{path}: task [{index}]"), size=size)
         # A plain Rectangle or Polygon gets its class from a second result with the same id.
         named = {each.id: each.value.labels for each in results if each.value.labels}
+        regions = {each.id for each in results if each.type != "labels"}
         for number, result in enumerate(results):
+            kind = result.type.removesuffix("labels")
             with found.entry(number):
-                if result.type.startswith(("rectangle", "polygon", "ellipse")):
+                if kind == "keypoint" or (kind == "vector" and not result.value.closed):
+                    found.skipped["key points and open lines"] += 1
+                elif kind in _SHAPES:
                     _add(found, result, named.get(result.id), number)
-                elif result.type.startswith(("brush", "bitmask", "video")):
-                    raise OdtkError(f"{result.type} results cannot be read; export brushes as PNG masks or COCO")
-                elif result.type.startswith("keypoint"):
-                    found.skipped["key points"] += 1
+                elif not (kind in _NO_REGION or (result.type == "labels" and result.id in regions)):
+                    hint = "; export them as PNG masks or COCO" if kind in ("brush", "bitmask", "magicwand") else ""
+                    raise OdtkError(f"results of type {result.type!r} cannot be read{hint}")
     return found.finish()
 
 
@@ -93,10 +116,17 @@ def _add(found: Collector, result: _Result, named: list[str] | None, number: int
     across, down = result.original_width / 100, result.original_height / 100
     if not (across > 0 and down > 0):
         raise OdtkError("original_width or original_height is missing")
-    names = value.rectanglelabels or value.polygonlabels or value.ellipselabels or named or ["object"]
-    tag = Tag(names[0], number)
+    names = (
+        value.rectanglelabels or value.polygonlabels or value.ellipselabels or value.vectorlabels or named or ["object"]
+    )
+    attributes = Attributes(names[0], number)
+    if result.type.startswith("vector"):
+        if any(each.is_bezier for each in value.vertices or ()):
+            raise OdtkError("vectors with Bézier curves cannot be read; draw the object as a polygon")
+        points = [(each.x, each.y) for each in value.vertices or ()]
+        return found.outline(attributes, np.reshape(points, (-1, 2)) * (across, down))
     if result.type.startswith("polygon"):
-        return found.outline(tag, np.reshape(value.points or [], (-1, 2)) * (across, down))
+        return found.outline(attributes, np.reshape(value.points or [], (-1, 2)) * (across, down))
     ellipse = result.type.startswith("ellipse")
     w, h = (value.radius_x, value.radius_y) if ellipse else (value.width, value.height)
     if value.x is None or value.y is None or w is None or h is None:
@@ -104,6 +134,9 @@ def _add(found: Collector, result: _Result, named: list[str] | None, number: int
     half = complex(w * across, h * down) * (1 if ellipse else 0.5)
     centre = complex(value.x * across, value.y * down)  # for an ellipse, which the editor draws about x, y
     if not ellipse:
-        centre += half * cmath.exp(1j * math.radians(value.rotation or 0))
+        centre += half * np.exp(1j * np.radians(value.rotation or 0))
     start, end = centre - half, centre + half
-    return found.upright(tag, start.real, start.imag, end.real, end.imag, value.rotation or None)
+    return found.box_by_sides(attributes, start.real, start.imag, end.real, end.imag, value.rotation or None)
+
+
+LABEL_STUDIO = Format("label-studio", "Label Studio JSON", (".json",), recognise, read, single_file=True)

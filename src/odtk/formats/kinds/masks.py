@@ -10,17 +10,19 @@ from pathlib import Path
 import numpy as np
 
 from odtk.errors import OdtkError
-from odtk.formats.collector import Collector, Tag
+from odtk.formats.collector import Attributes, Collector
+from odtk.formats.format import Format
 from odtk.formats.outlines import pixel_corners
-from odtk.formats.source import Source
+from odtk.formats.source import LabelSource
 from odtk.formats.text import read_text
 from odtk.images import read_image
 from odtk.labels import LabelSet
 
 logger = logging.getLogger(__name__)
 
-SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
-LABEL_MAP = "labelmap.txt"
+_SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
+_LABEL_MAP = "labelmap.txt"
+_LABEL_MAP_LINE = re.compile(r"([^:]+):(\d{1,9}|\d{1,3},\d{1,3},\d{1,3})(:.*)?")
 
 _COLOUR = 1 << 40  # added to 0xRRGGBB, which keeps colours apart from grey values
 _POTSDAM_OBJECTS = {_COLOUR + 0x0000FF: "building", _COLOUR + 0x00FF00: "tree", _COLOUR + 0xFFFF00: "car"}
@@ -39,18 +41,18 @@ class _Mask:
     parts: dict[int, list[np.ndarray]]  # the hull of each connected part of each value
 
 
-def read(source: Source, files: Sequence[Path]) -> LabelSet:
+def read(source: LabelSource, files: Sequence[Path]) -> LabelSet:
     folder = source.path if source.path.is_dir() else source.path.parent
-    maps = [each / LABEL_MAP for each in (folder, folder.absolute().parent) if (each / LABEL_MAP).is_file()]
+    maps = [each / _LABEL_MAP for each in (folder, folder.absolute().parent) if (each / _LABEL_MAP).is_file()]
     named = _label_map(maps[0]) if maps else None
     masks = [_trace(file) for file in files]
     classes, instances, meaning = _meaning(masks, named, folder.absolute().name)
     logger.warning(
-        f"{source.path}: read as masks, {meaning}" + ("" if maps else f"; a {LABEL_MAP} there can name the classes")
+        f"{source.path}: read as masks, {meaning}" + ("" if maps else f"; a {_LABEL_MAP} there can name the classes")
     )
     if source.images is None and source.image_folder == folder.absolute():  # those are the masks themselves
         beside = folder.absolute().parent / "images"
-        source = replace(source, images=beside if beside.is_dir() else None, guess_images=False)
+        source = replace(source, images=beside if beside.is_dir() else None, search_for_images=False)
     found = Collector(source)
     for mask in masks:
         stem = source.stem_of(mask.file)
@@ -59,7 +61,7 @@ def read(source: Source, files: Sequence[Path]) -> LabelSet:
         found.image(f"{mask.file}: region {{}}", *names, plain, size=mask.size)
         regions = ((value, part) for value, parts in mask.parts.items() if value in classes for part in parts)
         for number, (value, part) in enumerate(regions, 1):
-            found.outline(Tag(classes[value], number), pixel_corners(part), value if instances else None)
+            found.outline(Attributes(classes[value], number), pixel_corners(part), value if instances else None)
     return found.finish(list(classes.values()))
 
 
@@ -72,11 +74,7 @@ def _label_map(path: Path) -> dict[int, str]:
     classes = {}
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if line.strip() and not line.lstrip().startswith("#"):
-            if not (
-                match := re.fullmatch(
-                    r"([^:]+):(\d{1,9}|\d{1,3},\d{1,3},\d{1,3})(:.*)?", re.sub(r"(?<=[:,])\s+", "", line.strip())
-                )
-            ):
+            if not (match := _LABEL_MAP_LINE.fullmatch(re.sub(r"(?<=[:,])\s+", "", line.strip()))):
                 raise OdtkError(f"{path}: line {number}: expected name:red,green,blue or name:value")
             values = [int(each) for each in match[2].split(",")]
             if match[1].strip().lower() != "background":
@@ -87,7 +85,7 @@ def _label_map(path: Path) -> dict[int, str]:
 def _meaning(masks: Sequence[_Mask], named: dict[int, str] | None, folder: str) -> tuple[dict[int, str], bool, str]:
     """The class of each value that marks objects; whether all of a value is one object; and that in words."""
     if named is not None:
-        return named, False, f"with the classes in {LABEL_MAP}"
+        return named, False, f"with the classes in {_LABEL_MAP}"
     areas = sum((Counter(mask.areas) for mask in masks), Counter[int]())
     commonest = areas.most_common(1)[0][0]
     in_palette = sum(areas[value] for value in _POTSDAM) >= 0.99 * areas.total()
@@ -113,7 +111,8 @@ def _meaning(masks: Sequence[_Mask], named: dict[int, str] | None, folder: str) 
 
 def _trace(file: Path) -> _Mask:
     pixels = read_image(file)
-    if pixels.shape[2] >= 3 and pixels.dtype == np.uint8:
+    is_colour = pixels.shape[2] >= 3 and pixels.dtype == np.uint8
+    if is_colour:
         plane = pixels[..., 0].astype(np.int32) << 16 | pixels[..., 1].astype(np.int32) << 8 | pixels[..., 2]
     elif pixels.dtype.kind in "iu" or ((np.abs(pixels) < 2**31).all() and (pixels == pixels.round()).all()):
         plane = pixels[..., 0]
@@ -125,11 +124,7 @@ def _trace(file: Path) -> _Mask:
         raise OdtkError(f"{file}: looks like a photograph, not a mask, and there are no label files beside it")
     areas, parts = {}, {}
     for code, area, window in _windows(plane, np.flatnonzero(starts), file):
-        value = (
-            _value(code >> 16, code >> 8 & 255, code & 255)
-            if pixels.shape[2] >= 3 and pixels.dtype == np.uint8
-            else code
-        )
+        value = _value(code >> 16, code >> 8 & 255, code & 255) if is_colour else code
         areas[value] = area
         if value:
             parts[value] = _hulls(plane[window] == code, (window[1].start, window[0].start))
@@ -137,7 +132,7 @@ def _trace(file: Path) -> _Mask:
 
 
 def _windows(plane: np.ndarray, starts: np.ndarray, file: Path) -> Iterator[tuple[int, int, tuple[slice, slice]]]:
-    """Each value's area and upright extent, from its runs, so that a thousand objects cost no thousand passes."""
+    """Each value's area and extent, from its runs, so that a thousand objects cost no thousand passes."""
     lengths = np.diff(starts, append=plane.size)
     codes = plane.ravel()[starts]
     order = np.argsort(codes, kind="stable")
@@ -156,3 +151,6 @@ def _hulls(inside: np.ndarray, offset: tuple[int, int]) -> list[np.ndarray]:
     contours, nesting = cv2.findContours(inside.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE, offset=offset)
     outer = [contour for contour, links in zip(contours, nesting.reshape(-1, 4), strict=True) if links[3] < 0]
     return [cv2.convexHull(contour).reshape(-1, 2) for contour in reversed(outer)]
+
+
+MASKS = Format("masks", "mask images", _SUFFIXES, lambda file: bool(file.start) and file.suffix in _SUFFIXES, read)

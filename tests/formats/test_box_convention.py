@@ -30,7 +30,7 @@ def scene(folder, seed=0, stripes=False, spread=1.5):
 def written(folder, boxes, form, polygons=None):
     numbers = boxes.copy()
     numbers[:, :2] -= boxes[:, 2:4] / 2 * (form.anchor == "corner")
-    numbers[:, 4] *= {"radians": 1, "degrees": 180 / np.pi}[form.unit] * {"cw": 1, "ccw": -1}[form.turn]
+    numbers[:, 4] *= {"radians": 1, "degrees": 180 / np.pi}[form.unit] * {"cw": 1, "ccw": -1}[form.direction]
     entries = [{"bbox": row} for row in numbers.tolist()]
     for entry, polygon in zip(entries, [] if polygons is None else polygons, strict=False):
         entry["segmentation"] = [polygon.ravel().tolist()]
@@ -41,12 +41,12 @@ def written(folder, boxes, form, polygons=None):
 
 @pytest.mark.parametrize("witness", ["polygons", "pixels"])
 @pytest.mark.parametrize("form", FORMS, ids=str)
-def test_every_form_is_read_right_and_named(tmp_path, capsys, form, witness):
+def test_every_form_is_read_right_and_named(tmp_path, caplog, form, witness):
     boxes = scene(tmp_path)
     path = written(tmp_path, boxes, form, to_corners(boxes) if witness == "polygons" else None)
     labels = read_labels(path, tmp_path / "pictures" if witness == "pixels" else None)
     np.testing.assert_allclose(labels.boxes, boxes, atol=1e-9)
-    said = capsys.readouterr().err
+    said = caplog.text
     assert said == "" if form == ODTK else witness in said and f"--box-form {form.option}" in said
 
 
@@ -81,10 +81,10 @@ def test_a_right_file_is_never_refused_or_changed(tmp_path, case):
     np.testing.assert_allclose(labels.boxes, boxes, atol=1e-9)
 
 
-def test_doubt_is_never_silent_and_the_option_settles_it(tmp_path, capsys):
+def test_doubt_is_never_silent_and_the_option_settles_it(tmp_path, caplog):
     boxes = scene(tmp_path)
-    read_labels(written(tmp_path, boxes, ODTK._replace(turn="ccw")))
-    assert "nothing confirms" in capsys.readouterr().err
+    read_labels(written(tmp_path, boxes, ODTK._replace(direction="ccw")))
+    assert "nothing confirms" in caplog.text
     path = written(tmp_path, boxes, FORMS[-1])
     with pytest.raises(OdtkError, match=r"--box-form detectron2.*--images"):
         read_labels(path)
@@ -94,12 +94,12 @@ def test_doubt_is_never_silent_and_the_option_settles_it(tmp_path, capsys):
         read_labels(path, box_form="sideways")
 
 
-def test_our_own_files_are_not_second_guessed(tmp_path, capsys):
+def test_our_own_files_are_not_second_guessed(tmp_path, caplog):
     boxes = scene(tmp_path) * [1, 1, 1, 1, -1]  # at odds with the pixels
     write_labels(read_labels(written(tmp_path, boxes, ODTK), box_form="odtk"), tmp_path / "ours.json")
     labels = read_labels(tmp_path / "ours.json", tmp_path / "pictures", box_form="detectron2")
     np.testing.assert_allclose(labels.boxes, boxes, atol=1e-3)
-    assert capsys.readouterr().err == ""
+    assert caplog.text == ""
 
 
 @pytest.mark.parametrize(

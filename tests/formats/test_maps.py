@@ -5,9 +5,10 @@ import pytest
 import shapely
 
 from odtk import Detections, OdtkError
-from odtk.detections import Category, ImageInfo, LabelSet
-from odtk.formats import geojson, read_labels
+from odtk.formats import read_labels, write_labels
 from odtk.geometry import to_corners
+from odtk.labels import ImageInfo, LabelSet
+from odtk.spec import Category
 from tests.geotiffs import UTM, Affine, rasterio, write_geotiff
 
 BLANK = np.zeros((200, 200, 1), np.uint8)
@@ -22,11 +23,11 @@ GRIDS = {
 }
 
 
-def written(tmp_path, crs, transform, heading=True, boxes=BOXES, **options):
+def written(tmp_path, crs, transform, heading=True, boxes=BOXES, suffix=".geojson", **options):
     image = write_geotiff(tmp_path / "scene.tif", BLANK, crs, transform, **options)
     found = Detections(boxes, np.full(len(boxes), 0.75), np.zeros(len(boxes), int), heading=heading)
     labels = LabelSet.from_detections([ImageInfo(1, image.name)], [Category(1, "ship")], [found])
-    (path := tmp_path / "found.geojson").write_bytes(geojson.encode(labels, image))
+    write_labels(labels, path := tmp_path / f"found{suffix}", images=image)
     return path
 
 
@@ -88,7 +89,7 @@ def square(x, y, **properties):
     return {"type": "Feature", "properties": properties, "geometry": {"type": "Polygon", "coordinates": [ring]}}
 
 
-def test_features_go_to_the_images_that_they_lie_on(tmp_path, capsys):
+def test_features_go_to_the_images_that_they_lie_on(tmp_path, caplog):
     write_geotiff(tmp_path / "east.tif", BLANK, transform=UTM @ Affine.translation(200, 0))
     write_geotiff(tmp_path / "far.tif", BLANK, transform=UTM @ Affine.translation(5000, 0))
     point = {"type": "Feature", "properties": {"Class": "car"}, "geometry": {"type": "Point", "coordinates": [1, 2]}}
@@ -96,7 +97,7 @@ def test_features_go_to_the_images_that_they_lie_on(tmp_path, capsys):
     assert [each.file_name for each in labels.images] == ["east.tif", "scene.tif"]
     assert labels.boxes[:, :2] == pytest.approx(np.array([[-5, 20], [195, 20]]))
     assert list(labels.ignore) == [True, False] and labels.categories[0].name == "car"
-    assert "1 features that lie on no image" in capsys.readouterr().err
+    assert "1 features that lie on no image" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
-"""LabelMe and X-AnyLabeling JSON, one file an image. Both store a turned box as its corners."""
+"""LabelMe and X-AnyLabeling JSON, one file an image. Both store a rotated box as its corners."""
 
 import base64
+import binascii
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ import msgspec
 import numpy as np
 
 from odtk.errors import OdtkError
-from odtk.formats.collector import Collector, Tag
+from odtk.formats.collector import Attributes, Collector
+from odtk.formats.format import Format
 from odtk.formats.outlines import pixel_corners
-from odtk.formats.source import Source
-from odtk.formats.text import decode_json, is_set, read_bytes
+from odtk.formats.source import LabelSource
+from odtk.formats.text import decode_json, flag, read_bytes
 from odtk.images import decode_image
 from odtk.labels import LabelSet
 
@@ -36,7 +38,7 @@ class _File(msgspec.Struct, rename="camel"):
     image_height: float | None = None
 
 
-def read(source: Source, files: Sequence[Path]) -> LabelSet:
+def read(source: LabelSource, files: Sequence[Path]) -> LabelSet:
     found = Collector(source)
     for path in files:
         file = decode_json(read_bytes(path), _File, path)
@@ -55,17 +57,23 @@ def _add(found: Collector, shape: _Shape, number: int) -> None:
         return
     if len(points) < 2:
         raise OdtkError(f"a {kind} cannot have {len(points)} points")
-    ignore = shape.label == "__ignore__" or any(
-        map(is_set, (shape.difficult, flags.get("difficult"), flags.get("ignore")))
-    )
-    tag = Tag(str(shape.label), number, ignore, is_set(flags.get("crowd")) or is_set(flags.get("iscrowd")))
+    ignore = shape.label == "__ignore__" or flag(flags, "difficult", "ignore")
+    ignore = ignore or flag({"difficult": shape.difficult}, "difficult")
+    attributes = Attributes(str(shape.label), number, ignore, flag(flags, "crowd", "iscrowd"))
     if kind == "rectangle" and (len(points) == 2 or len(np.unique(points[:, 0].round(2))) <= 2):
-        found.upright(tag, *points.min(0), *points.max(0))
+        found.box_by_sides(attributes, *points.min(0), *points.max(0))
     elif kind == "circle":  # the centre, and a point on the rim
         radius = np.hypot(*(points[1] - points[0]))
-        found.upright(tag, *(points[0] - radius), *(points[0] + radius))
+        found.box_by_sides(attributes, *(points[0] - radius), *(points[0] + radius))
     elif kind == "mask":  # a PNG that fills the rectangle between two points
-        pixels = np.argwhere(decode_image(base64.b64decode(shape.mask or ""), "mask").any(2))[:, ::-1]
-        found.outline(tag, pixel_corners(pixels) + np.floor(points.min(0)), shape.group_id)
+        try:
+            png = base64.b64decode((shape.mask or "").encode())
+        except binascii.Error:
+            raise OdtkError("the mask is not in base64") from None
+        pixels = np.argwhere(decode_image(png, "mask").any(2))[:, ::-1]
+        found.outline(attributes, pixel_corners(pixels) + np.floor(points.min(0)), shape.group_id)
     else:  # X-AnyLabeling gives whole boxes a group to link them, not to join them
-        found.outline(tag, points, shape.group_id if kind == "polygon" else None)
+        found.outline(attributes, points, shape.group_id if kind == "polygon" else None)
+
+
+LABELME = Format("labelme", "LabelMe and X-AnyLabeling", (".json",), lambda file: file.has_json_list("shapes"), read)

@@ -1,6 +1,7 @@
 """CVAT's XML 1.1, for images or video. A box's `rotation` is in degrees, clockwise about its centre."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -8,68 +9,99 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 
 from odtk.errors import OdtkError
-from odtk.formats.collector import Collector, Tag
-from odtk.formats.outlines import run_outline
-from odtk.formats.source import Source
-from odtk.formats.text import is_set, numbers, pixel_count, read_xml
+from odtk.formats import output
+from odtk.formats.collector import Attributes, Collector
+from odtk.formats.format import Destination, Format
+from odtk.formats.outlines import as_points, run_outline
+from odtk.formats.source import LabelSource, split_named
+from odtk.formats.text import flag, numbers, pixel_count, read_xml, to_numbers
 from odtk.labels import LabelSet
 
+_OPEN_SHAPES = ("points", "polyline", "skeleton", "tag")
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def read(source: Source, path: Path) -> LabelSet:
-    root = read_xml(path, "annotations")
+def _subsets(root: Element, images: Path | None) -> dict[str, str]:
+    """The split that each subset of a project is. If `images` is the folder of one subset, only that one."""
+    subsets = {name: split_named(name) for name in {each.get("subset", "") for each in root.iterfind("image")}}
+    return {name: split for name, split in subsets.items() if images and images.absolute().name == name} or subsets
+
+
+def splits(path: Path, images: Path | None) -> set[str]:
+    found = set(_subsets(read_xml(path), images).values())
+    return found if {"train", "val"} <= found else set()
+
+
+def read(source: LabelSource, files: Sequence[Path]) -> LabelSet:
+    root = read_xml(files[0], "annotations")
     found = Collector(source)
+    _add_images(found, root)
+    _add_tracks(found, root)
+    declared = [each.text for each in root.iterfind("meta/*/labels/label/name") if each.text]
+    return found.finish(declared, heading=root.findtext("meta/heading") == "true")
+
+
+def _add_images(found: Collector, root: Element) -> None:
+    path, split = found.source.path, found.source.split
+    subsets = _subsets(root, found.source.images)
+    if {"train", "val", split} <= set(subsets.values()):
+        subsets = {name: each for name, each in subsets.items() if each == split}
     for index, image in enumerate(root.iterfind("image"), 1):
         if not (name := image.get("name")):
             raise OdtkError(f"{path}: image {index} has no name")
+        if (subset := image.get("subset", "")) not in subsets:
+            continue
+        names = [f"{subset}/{name}", name] if subset else [name]  # a project's export has a folder for each subset
         size = [pixel_count(image.get(side)) for side in ("width", "height")]
-        found.image(f"{path}: image {name!r}, shape {{}}", name, size=size)
+        found.image(f"{path}: image {names[0]!r}, shape {{}}", *names, size=size)
         for number, shape in enumerate(image, 1):
-            with found.entry(number):
+            try:
                 _add(found, shape, shape.get("label"), number)
+            except OdtkError as error:
+                raise found.fault(number, error) from None
+
+
+def _add_tracks(found: Collector, root: Element) -> None:
+    path = found.source.path
     size = [pixel_count(root.findtext(f"meta//original_size/{side}")) for side in ("width", "height")]
     if len({track.get("task_id") for track in root.iterfind("track")}) > 1:
         raise OdtkError(f"{path}: holds the frames of several videos; export each task on its own")
     for index, track in enumerate(root.iterfind("track"), 1):
         for number, shape in enumerate(track, 1):
-            if "frame" in shape.attrib and not is_set(shape.get("outside")):
+            if "frame" in shape.attrib and shape.get("outside", "0").lower() not in ("1", "true"):
                 name = f"frame_{shape.attrib['frame'].zfill(6)}"
                 found.image(f"{path}: track {index}, shape {{}}", name, size=size, again=True)
                 with found.entry(number):
                     _add(found, shape, track.get("label"), number)
-    declared = [each.text for each in root.iterfind("meta/*/labels/label/name") if each.text]
-    return found.finish(declared, heading=is_set(root.findtext("meta/heading")))
 
 
 def _add(found: Collector, shape: Element, name: str | None, number: int) -> None:
-    if shape.tag not in ("box", "ellipse", "polygon", "mask"):
+    if shape.tag in _OPEN_SHAPES:
         found.skipped[f"<{shape.tag}> entries, which enclose nothing"] += 1
         return
     if not name:
         raise OdtkError("label is missing")
     extras = {each.get("name", "").lower(): each.text or "" for each in shape.iterfind("attribute")}
-    ignore = is_set(extras.get("difficult")) or is_set(extras.get("ignore"))
-    crowd = is_set(extras.get("crowd")) or is_set(extras.get("is_crowd")) or is_set(extras.get("iscrowd"))
-    tag = Tag(name, number, ignore, crowd, float(extras["score"]) if extras.get("score") else np.nan)
+    ignore, crowd = flag(extras, "difficult", "ignore"), flag(extras, "crowd", "is_crowd", "iscrowd")
+    attributes = Attributes(name, number, ignore, crowd, numbers(extras, "score")[0] if extras.get("score") else np.nan)
     fields = shape.attrib
     degrees = numbers(fields, "rotation")[0] if "rotation" in fields else None
-    group = fields["group_id"] if is_set(fields.get("group_id")) else None
+    group = None if fields.get("group_id", "") in ("", "0") else fields["group_id"]
     if shape.tag == "box":
         left, top, right, bottom = numbers(fields, "xtl", "ytl", "xbr", "ybr")
-        found.upright(tag, left, top, right, bottom, degrees)
+        found.box_by_sides(attributes, left, top, right, bottom, degrees)
     elif shape.tag == "ellipse":
         x, y, rx, ry = numbers(fields, "cx", "cy", "rx", "ry")
-        found.upright(tag, x - rx, y - ry, x + rx, y + ry, degrees)
+        found.box_by_sides(attributes, x - rx, y - ry, x + rx, y + ry, degrees)
     elif shape.tag == "polygon":
-        values = [float(each) for each in fields.get("points", "").replace(";", ",").split(",") if each.strip()]
-        if len(values) % 2:
-            raise OdtkError("points must be pairs of x and y")
-        found.outline(tag, np.reshape(values, (-1, 2)), group)
-    else:  # runs along the rows of the mask's own upright box
+        values = to_numbers(filter(str.strip, re.split("[,;]", fields.get("points", ""))))
+        found.outline(attributes, as_points(values), group)
+    elif shape.tag == "mask":  # runs along the rows of the mask's own axis-aligned box
         left, top, width, height = numbers(fields, "left", "top", "width", "height")
-        counts = [int(each) for each in fields.get("rle", "").split(",")]
-        found.outline(tag, run_outline(counts, int(width), int(height))[:, ::-1] + np.array([left, top]), group)
+        counts = to_numbers(fields.get("rle", "").split(","))
+        found.outline(attributes, run_outline(counts, width, height)[:, ::-1] + np.array([left, top]), group)
+    else:
+        raise OdtkError(f"<{shape.tag}> shapes cannot be read")
 
 
 def _with_text(parent: Element, **texts: str) -> Element:
@@ -78,7 +110,7 @@ def _with_text(parent: Element, **texts: str) -> Element:
     return parent
 
 
-def encode(labels: LabelSet) -> bytes:
+def write(labels: LabelSet, to: Destination) -> None:
     """CVAT for images 1.1. Flags and scores become attributes, which the header declares."""
     names = [_NOT_XML.sub("\ufffd", each.name) for each in labels.categories]
     flags = {"difficult": labels.ignore, "crowd": labels.crowd}
@@ -111,4 +143,18 @@ def encode(labels: LabelSet) -> bytes:
             for key, values in extras.items():
                 SubElement(box, "attribute", name=key).text = values[row]
     ElementTree.indent(root)
-    return ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"
+    output.write_file(to.path, ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n")
+
+
+CVAT = Format(
+    "cvat",
+    "CVAT 1.1 XML",
+    (".xml",),
+    lambda file: file.xml_root == "annotations",
+    read,
+    single_file=True,
+    splits=splits,
+    write=write,
+    output_suffixes=(".xml",),
+    keeps=("scores", "ignore", "crowd", "heading"),
+)
