@@ -41,7 +41,7 @@ def sprite(outline, marks, colour, second):
 
 
 def ground(rng, size, level):
-    return cv2.merge([level + tint + 5 * mottle(rng, size, size, 24) for tint in rng.uniform(-15, 15, 3).tolist()])
+    return cv2.merge([level + cast + 5 * mottle(rng, size, size, 24) for cast in rng.uniform(-15, 15, 3).tolist()])
 
 
 def place(rng, size, sides, angle):
@@ -50,10 +50,10 @@ def place(rng, size, sides, angle):
     for index, (w, h) in enumerate(sides):
         for _ in range(8):
             theta = rng.uniform(-math.pi, math.pi) if angle is None else angle
-            reach = np.abs([[math.cos(theta), math.sin(theta)], [math.sin(theta), math.cos(theta)]]) @ (w / 2, h / 2)
-            if reach.max() >= size / 2:
+            extent = np.abs([[math.cos(theta), math.sin(theta)], [math.sin(theta), math.cos(theta)]]) @ (w / 2, h / 2)
+            if extent.max() >= size / 2:
                 continue
-            box = np.array([[*rng.uniform(reach, size - reach), w, h, theta]])
+            box = np.array([[*rng.uniform(extent, size - extent), w, h, theta]])
             if not box_iou(np.add(box, (0, 0, 6, 6, 0)), boxes).any():
                 boxes, kept = np.vstack([boxes, box]), [*kept, index]
                 break

@@ -19,4 +19,18 @@ def compiles(kernel, types, constants):
 
     signature = dict.fromkeys(kernel.arg_names, "i32") | types | dict.fromkeys(constants, "constexpr")
     source = triton.compiler.ASTSource(kernel, signature, constants)
-    return bool(triton.compile(source, target=triton.backends.compiler.GPUTarget("cuda", 90, 32)).asm["cubin"])
+    target = triton.backends.compiler.GPUTarget("cuda", 90, 32)
+    return bool(triton.compile(source, target, {"enable_fp_fusion": True}).asm["cubin"])
+
+
+def require_explicit_fp_fusion(monkeypatch):
+    """In the interpreter, fail any launch that leaves fused arithmetic to Triton's default, which changes in 3.10."""
+    from triton.runtime.interpreter import InterpretedFunction
+
+    run = InterpretedFunction.run
+
+    def checked_run(kernel, *arguments, **options):
+        assert "enable_fp_fusion" in options, kernel
+        return run(kernel, *arguments, **options)
+
+    monkeypatch.setattr(InterpretedFunction, "run", checked_run)

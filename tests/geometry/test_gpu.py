@@ -11,17 +11,19 @@ import torch
 from odtk import OdtkError
 from odtk.geometry import best_matches, box_iou, nms, nms_batch, ops, paired_iou
 from tests.geometry.samples import clustered, scattered
+from tests.triton_checks import require_explicit_fp_fusion
 
-gpu = pytest.importorskip("odtk.geometry._kernels.gpu", reason="needs Triton")
+gpu = pytest.importorskip("odtk.geometry.gpu", reason="needs Triton")
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 SCALE = 1 if INTERPRETED else 20
 
 
 @pytest.fixture(params=["interpreted"] if INTERPRETED else [pytest.param("cuda", marks=pytest.mark.gpu)])
-def put(request, monkeypatch):
-    """Turns an array into a tensor that the Triton kernels will get."""
+def to_device(request, monkeypatch):
+    """Makes an array into a tensor that the Triton kernels will get."""
     if INTERPRETED:
         monkeypatch.setattr(ops, "_on_gpu", torch.is_tensor)
+        require_explicit_fp_fusion(monkeypatch)
     return lambda array: torch.tensor(array, device="cpu" if INTERPRETED else "cuda")
 
 
@@ -40,57 +42,59 @@ def test_in_the_interpreter():
         (1, 1, np.float32, "union"),
     ],
 )
-def test_matrix(put, rows, columns, dtype, over):
+def test_matrix(to_device, rows, columns, dtype, over):
     rng = np.random.default_rng(0)
     a, b = scattered(rng, rows, 150).astype(dtype), scattered(rng, columns, 150).astype(dtype)
-    expected, found = box_iou(a, b, over=over), box_iou(put(a), put(b), over=over).cpu().numpy()
+    expected, found = box_iou(a, b, over=over), box_iou(to_device(a), to_device(b), over=over).cpu().numpy()
     assert found.dtype == dtype
     np.testing.assert_allclose(found, expected, rtol=0, atol=100 * np.finfo(dtype).eps)
 
 
-def test_paired_in_half_precision_and_strided(put):
+def test_paired_in_half_precision_and_strided(to_device):
     boxes = scattered(np.random.default_rng(1), 150 * SCALE, 60).astype(np.float16)
-    found = paired_iou(put(boxes)[::2], put(boxes)[1::2])
+    found = paired_iou(to_device(boxes)[::2], to_device(boxes)[1::2])
     np.testing.assert_allclose(found.cpu(), paired_iou(boxes[::2], boxes[1::2]), atol=1e-5)
-    same = paired_iou(put(boxes), put(boxes))
+    same = paired_iou(to_device(boxes), to_device(boxes))
     assert 1 - 1e-5 < same.min() <= same.max() <= 1
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_best_matches_with_ties_and_strays(put, dtype):
+def test_best_matches_with_ties_and_a_box_that_overlaps_nothing(to_device, dtype):
     rng = np.random.default_rng(2)
     anchors = np.tile(scattered(rng, 100 * SCALE, 300), (2, 1)).astype(dtype)
     boxes = np.r_[[[9e3, 9e3, 5, 5, 0]], np.tile(scattered(rng, 2 * SCALE, 300), (2, 1))].astype(dtype)
-    for found, expected in zip(best_matches(put(anchors), put(boxes)), best_matches(anchors, boxes), strict=True):
+    for found, expected in zip(
+        best_matches(to_device(anchors), to_device(boxes)), best_matches(anchors, boxes), strict=True
+    ):
         assert found.cpu().numpy().dtype == expected.dtype
         np.testing.assert_allclose(found.cpu(), expected, rtol=0, atol=1e-5 if dtype is np.float32 else 1e-11)
 
 
 @pytest.mark.parametrize(("count", "classes"), [(70, 1), (45 * SCALE**2, 3)])
-def test_nms_with_tied_scores(put, count, classes):
+def test_nms_with_tied_scores(to_device, count, classes):
     rng = np.random.default_rng(3)
     boxes, scores, labels = clustered(rng, count), rng.integers(20, size=count) / 20, rng.integers(classes, size=count)
-    found = nms(put(boxes), put(scores), 0.4, put(labels) if classes > 1 else None)
+    found = nms(to_device(boxes), to_device(scores), 0.4, to_device(labels) if classes > 1 else None)
     assert found.tolist() == nms(boxes, scores, 0.4, labels).tolist()
 
 
-def test_nms_over_a_batch_and_many_chunks(put, monkeypatch):
-    monkeypatch.setattr("odtk.geometry._kernels.gpu_nms._CHUNK", 1 if INTERPRETED else 8)
+def test_nms_over_a_batch_and_many_chunks(to_device, monkeypatch):
+    monkeypatch.setattr("odtk.geometry._kernels.gpu_nms._CHUNK_BLOCKS", 1 if INTERPRETED else 8)
     rng, count = np.random.default_rng(4), 40 * SCALE
     boxes = np.stack([clustered(rng, count, 20), clustered(rng, count, 10)]).astype(np.float32)
     scores, labels = rng.random((2, count)), rng.integers(2, size=(2, count))
-    found = nms_batch(put(boxes), put(scores), 0.3, put(labels))
+    found = nms_batch(to_device(boxes), to_device(scores), 0.3, to_device(labels))
     assert [each.tolist() for each in found] == [each.tolist() for each in nms_batch(boxes, scores, 0.3, labels)]
 
 
-def test_nms_follows_a_chain_in_which_each_box_overlaps_the_next(put):
+def test_nms_follows_a_chain_in_which_each_box_overlaps_the_next(to_device):
     steps = np.arange(40.0 * SCALE**2)
     boxes = np.c_[steps, np.zeros((len(steps), 4))] + [0, 0, 2, 2, 0]
-    assert nms(put(boxes), put(-steps), 0.2).tolist() == list(range(0, len(steps), 2))
+    assert nms(to_device(boxes), to_device(-steps), 0.2).tolist() == list(range(0, len(steps), 2))
 
 
 def padded(seed, counts, size):
-    """Ranked boxes followed by rubbish, their labels, and the mask that NMS should give."""
+    """Ranked boxes followed by NaN, their labels, and the mask that NMS should give."""
     rng = np.random.default_rng(seed)
     boxes, labels = np.full((len(counts), size, 5), np.nan, np.float32), rng.integers(2, size=(len(counts), size))
     expected = np.zeros(labels.shape, bool)
@@ -100,14 +104,14 @@ def padded(seed, counts, size):
     return boxes, labels, expected
 
 
-def test_nms_mask_ignores_rows_past_the_count(put):
+def test_nms_mask_ignores_rows_past_the_count(to_device):
     counts = [0, 37 * SCALE, 5]
     boxes, labels, expected = padded(5, counts, 50 * SCALE)
-    assert (gpu.nms_mask(put(boxes), put(labels), put(counts), 0.3).cpu().numpy() == expected).all()
+    assert (gpu.nms_mask(to_device(boxes), to_device(labels), to_device(counts), 0.3).cpu().numpy() == expected).all()
 
 
-def test_empty_input(put):
-    none, some = put(np.zeros((0, 5), np.float32)), put(np.ones((2, 5), np.float32))
+def test_empty_input(to_device):
+    none, some = to_device(np.zeros((0, 5), np.float32)), to_device(np.ones((2, 5), np.float32))
     assert (box_iou(none, some).shape, box_iou(some, none).shape, paired_iou(none, none).shape) == (
         (0, 2),
         (2, 0),
@@ -119,8 +123,8 @@ def test_empty_input(put):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_bad_input_is_named(put):
-    good, bad = put(np.ones((2, 5), np.float32)), put(np.float32([[1, 1, 1, 1, 1], [1, 1, 1, 1, np.nan]]))
+def test_bad_input_is_named(to_device):
+    good, bad = to_device(np.ones((2, 5), np.float32)), to_device(np.float32([[1, 1, 1, 1, 1], [1, 1, 1, 1, np.nan]]))
     for function, first, second in ((box_iou, good, bad), (box_iou, bad, good), (paired_iou, good, bad)):
         with pytest.raises(OdtkError, match=r"[ab]\[1\] is .*nan"):
             function(first, second)

@@ -49,7 +49,7 @@ def extreme(rng, count):
 
 
 def slid(boxes, along, across=0):
-    """Moved by these shares of their own sides."""
+    """Moved by these fractions of their own sides."""
     step = (along * boxes[:, 2] + 1j * across * boxes[:, 3]) * np.exp(1j * boxes[:, 4])
     return boxes + np.c_[step.real, step.imag, np.zeros((len(boxes), 3))]
 
@@ -61,7 +61,7 @@ RELATIONS = {
     ),
     "identical": lambda a, rng: a,
     "all but identical": lambda a, rng: a * rng.normal(1, 1e-7, a.shape),
-    "half a turn": lambda a, rng: np.add(a, [0, 0, 0, 0, np.pi]),
+    "rotated by pi": lambda a, rng: np.add(a, [0, 0, 0, 0, np.pi]),
     "sides swapped": lambda a, rng: np.add(a[:, [0, 1, 3, 2, 4]], [0, 0, 0, 0, np.pi / 2]),
     "touching": lambda a, rng: slid(a, 1, rng.uniform(-1, 1, len(a))),
     "two shared edges": lambda a, rng: slid(a, rng.uniform(-1, 1, len(a))),
@@ -101,7 +101,7 @@ def test_a_small_box_inside_a_huge_one_is_wholly_covered():
 @PRECISIONS
 @pytest.mark.parametrize("span", [50, 400, 3000])
 @pytest.mark.parametrize("shape", [(3, 1700), (1700, 3), (200, 1301), (30_000, 2)])
-def test_culling_tiles_and_threads_change_nothing(shape, span, dtype):
+def test_bounds_tests_tiles_and_threads_change_nothing(shape, span, dtype):
     rng = np.random.default_rng(3)
     a, b = (scattered(rng, count, span).astype(dtype) for count in shape)
     pairs = paired_iou(np.repeat(a, len(b), 0), np.tile(b, (len(a), 1)), over="first")

@@ -15,15 +15,15 @@ def pairs(count, span=40):
 @pytest.mark.parametrize("over", ["union", "first"])
 @pytest.mark.parametrize("angle", [None, 0, 0.3, np.pi / 2])
 def test_gradients_match_finite_differences(over, angle):
-    """Also for parallel and square edges, where the formula's reciprocals are guarded."""
+    """Also for parallel and perpendicular edges, where the formula's reciprocals are guarded."""
     a, b = pairs(200)
     if angle is not None:
         a[:, 4], b[:, 4] = angle % (np.pi / 2), angle
     both = torch.cat([a, b], 1).requires_grad_()
     [found] = torch.autograd.grad(paired_iou(both[:, :5], both[:, 5:], over=over).sum(), both)
     for k, step in enumerate(np.eye(10) * 1e-6):
-        ahead, behind = (paired_iou(*np.split(both.detach().numpy() + s, 2, 1), over=over) for s in (step, -step))
-        np.testing.assert_allclose(found[:, k], (ahead - behind) / 2e-6, rtol=0, atol=1e-5)
+        above, below = (paired_iou(*np.split(both.detach().numpy() + s, 2, 1), over=over) for s in (step, -step))
+        np.testing.assert_allclose(found[:, k], (above - below) / 2e-6, rtol=0, atol=1e-5)
 
     single = both.detach().float().requires_grad_()
     paired_iou(single[:, :5], single[:, 5:], over=over).sum().backward()

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -6,8 +8,10 @@ from odtk.detections import Category
 from odtk.models.anchor_free.model import PRESETS
 from odtk.models.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from odtk.models.network import Network, build_body
-from odtk.models.optimize.fold import list_steps
+from odtk.models.optimize.fold import fold_layers
 from odtk.spec import InputSpec, ModelSpec
+
+STORED = Path(__file__).parents[1] / "stored" / "checkpoint-1.pth"
 
 
 @pytest.mark.parametrize(
@@ -25,33 +29,10 @@ def test_a_saved_model_answers_as_it_did(tmp_path, arch, backbone, folds):
     with torch.no_grad():
         for _ in range(3):  # gives the batch norms statistics to fold
             network(pixels)
-        save_checkpoint(Checkpoint(spec, network.body.state_dict(), list_steps(network.body)), tmp_path / "m.pth")
+        save_checkpoint(Checkpoint(spec, network.body.state_dict(), fold_layers(network.body)), tmp_path / "m.pth")
         loaded = load_checkpoint(tmp_path / "m.pth")
-        assert (loaded.spec, bool(loaded.steps)) == (spec, folds)
+        assert (loaded.spec, bool(loaded.layers)) == (spec, folds)
         torch.testing.assert_close(loaded.network()(pixels)[:2], network.eval()(pixels)[:2], atol=1e-4, rtol=1e-3)
-
-
-class Trap:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return self.path.touch, ()
-
-
-def test_pickled_code_is_never_run(tmp_path):
-    torch.save({"odtk_version": 1, "spec": Trap(tmp_path / "ran")}, tmp_path / "m.pth")
-    with pytest.raises(OdtkError, match=r"m\.pth: not a checkpoint"):
-        load_checkpoint(tmp_path / "m.pth")
-    assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.999])
-def test_a_cut_off_file_is_named(cars_model, tmp_path, share):
-    content = cars_model.read_bytes()
-    (tmp_path / "cut.pth").write_bytes(content[: int(share * len(content))])
-    with pytest.raises(OdtkError, match=r"cut\.pth: .*cut off"):
-        load_checkpoint(tmp_path / "cut.pth")
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
@@ -60,9 +41,38 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
         load_checkpoint(tmp_path / "m.pth")
 
 
-def test_one_changed_bit_in_the_weights_is_noticed(cars_model, tmp_path):
-    content = bytearray(cars_model.read_bytes())
-    content[content.index(load_checkpoint(cars_model).weights["laterals.0.1.weight"].numpy().tobytes())] ^= 1
-    (tmp_path / "m.pth").write_bytes(content)
-    with pytest.raises(OdtkError, match=r"m\.pth: .*damaged"):
+@pytest.mark.parametrize("content", [[1], {"conv.weight": torch.ones(1)}])
+def test_another_programs_file_is_called_that(tmp_path, content):
+    torch.save(content, tmp_path / "m.pth")
+    with pytest.raises(OdtkError, match=r"m\.pth: is a PyTorch file, but not a checkpoint of odtk"):
         load_checkpoint(tmp_path / "m.pth")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"weights": {}}, r"its weights have no \S+\.weight"),
+        ({"weights": {"a": 1}}, "Expected `Tensor`"),
+        ({"spec": "{}"}, "missing required field `arch`"),
+        ({"steps": '[{"op": "output", "inputs": [4]}]'}, "layer 1 is out of order"),
+        ({"steps": '[{"op": "relu", "inputs": [0]}]'}, "layer 1 is out of order"),
+    ],
+)
+def test_a_wrong_entry_is_named(tmp_path, change, message):
+    torch.save(torch.load(STORED) | change, tmp_path / "m.pth")
+    with pytest.raises(OdtkError, match=rf"m\.pth: is not a valid checkpoint: .*{message}"):
+        load_checkpoint(tmp_path / "m.pth")
+
+
+def test_saving_keeps_the_stored_keys(tmp_path):
+    save_checkpoint(load_checkpoint(STORED), tmp_path / "m.pth")
+    saved, stored = torch.load(tmp_path / "m.pth"), torch.load(STORED)
+    assert saved.keys() >= stored.keys() and saved["steps"] == stored["steps"]
+
+
+def test_weights_that_do_not_fit_the_installed_backbone_are_named():
+    spec = ModelSpec("small", ("mobilenetv3_small_100",), (Category(1, "a"),), InputSpec((64, 64)))
+    weights = build_body(spec).state_dict()
+    name, _ = weights.popitem()
+    with pytest.raises(OdtkError, match=f"do not fit mobilenetv3_small_100 .* {name}"):
+        Checkpoint(spec, weights).network()

@@ -3,8 +3,7 @@
 Importing this package loads neither torch nor Numba: each is imported by the first call that needs it.
 """
 
-from odtk.geometry.fitting import from_corners, min_rectangle
-from odtk.geometry.forms import (
+from odtk.geometry.conversions import (
     from_detectron2,
     from_opencv,
     from_torchvision,
@@ -15,6 +14,7 @@ from odtk.geometry.forms import (
     transform_boxes,
     wrap_angle,
 )
+from odtk.geometry.fitting import from_corners, min_rectangle
 from odtk.geometry.ops import best_matches, box_iou, nms, nms_batch, paired_iou, polygon_iou
 
 __all__ = [

@@ -21,7 +21,7 @@ def namespace(*arrays: Array) -> Any:
     return np
 
 
-def _fits(found: tuple[int, ...], wanted: tuple[Any, ...]) -> bool:
+def _has_shape(found: tuple[int, ...], wanted: tuple[Any, ...]) -> bool:
     if wanted[0] is ...:
         wanted = found[: max(len(found) - len(wanted) + 1, 0)] + wanted[1:]
     for size, expected in zip(found, wanted, strict=False):
@@ -30,7 +30,7 @@ def _fits(found: tuple[int, ...], wanted: tuple[Any, ...]) -> bool:
     return len(found) == len(wanted)
 
 
-def floats(values: Array, name: str, shape: tuple[Any, ...] = (...,)) -> Array:
+def as_floats(values: Array, name: str, shape: tuple[Any, ...] = (...,)) -> Array:
     """`values` in float32 or float64. In `shape`, a letter stands for any length and a leading ... for any axes."""
     xp = namespace(values)
     if xp is np:
@@ -44,7 +44,7 @@ def floats(values: Array, name: str, shape: tuple[Any, ...] = (...,)) -> Array:
         values = values.float()
     if values.shape == (0,) and len(shape) > 1:  # an empty list
         values = values.reshape(0, *(size if isinstance(size, int) else 0 for size in shape[1:]))
-    if not _fits(values.shape, shape):
+    if not _has_shape(values.shape, shape):
         text = str(shape).replace("'", "").replace("Ellipsis", "...")
         raise OdtkError(f"{name} must have shape {text}, not {tuple(values.shape)}")
     return values
@@ -54,16 +54,17 @@ def to_numpy(values: Array) -> np.ndarray:
     return values if isinstance(values, np.ndarray) else values.numpy(force=True)
 
 
-def like(values: Array, model: Array) -> Array:
-    """`values` as the kind of array that `model` is, on its device."""
-    if isinstance(model, np.ndarray):
+def same_kind(values: Array, example: Array) -> Array:
+    """`values` as the kind of array that `example` is, on its device."""
+    if isinstance(example, np.ndarray):
         return values
     if isinstance(values, np.ndarray):
-        values = namespace(model).from_numpy(np.require(values, requirements=["C", "W"]))
-    return values.to(model.device)
+        values = namespace(example).from_numpy(np.require(values, requirements=["C", "W"]))
+    return values.to(example.device)
 
 
 def check_finite(values: Array, name: str) -> None:
+    """Name the first row that holds a NaN or an infinity, if there is one."""
     finite = namespace(values).isfinite(values)
     if not finite.all():
         row = np.argwhere(~to_numpy(finite))[0, 0]
@@ -71,7 +72,7 @@ def check_finite(values: Array, name: str) -> None:
 
 
 def check_boxes(named: dict[str, Array]) -> None:
-    """Name the first box that cannot be measured, if there is one."""
+    """Name the first box that is not valid, if there is one."""
     for name, boxes in named.items():
         finite, negative = namespace(boxes).isfinite(boxes), boxes[..., 2:4] < 0
         if not finite.all() or negative.any():

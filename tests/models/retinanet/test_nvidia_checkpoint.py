@@ -52,8 +52,8 @@ def test_worked_decodes(layout, tmp_path, rotated):
         classes[level][0, anchor * 3 + 2, y, x] = 1
         boxes[level][0, anchor * depth : (anchor + 1) * depth, y, x] = torch.tensor(case["outputs"])
         outputs = coder.flatten(classes + boxes)
-        ((place, label),) = outputs.logits[0].nonzero().tolist()
-        cx, cy, w, h, theta = coder.decode(outputs.regression[0, place], outputs.priors[place]).tolist()
+        ((location, label),) = outputs.logits[0].nonzero().tolist()
+        cx, cy, w, h, theta = coder.decode(outputs.regression[0, location], outputs.priors[location]).tolist()
         assert label == 2
         assert [cx - w / 2, cy - h / 2, w, h, theta] == pytest.approx([*case["bbox"], 0][:5], abs=2e-3)
 
@@ -88,14 +88,22 @@ def test_a_loaded_model_gives_the_same_maps(tmp_path, backbones):
         torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-4)
 
 
-def test_an_early_file_in_half_precision_loads(tmp_path):
+def test_a_half_precision_file_from_before_pytorch_1_6_loads(tmp_path):
     fields = nvidia_fields(["MobileNetV2FPN"], 3, True)
     fields["state_dict"] = {name: each.half() for name, each in fields["state_dict"].items()}
-    early = {name: fields[name] for name in ("backbone", "classes", "state_dict")}
+    early = {name: each for name, each in fields.items() if name not in ("ratios", "scales", "angles")}
     checkpoint = loaded(tmp_path, early, _use_new_zipfile_serialization=False)
-    assert (checkpoint.spec.rotated, checkpoint.spec.anchors, checkpoint.iteration) == (True, AnchorSpec(), 0)
+    assert (checkpoint.spec.rotated, checkpoint.spec.anchors, checkpoint.iteration) == (True, AnchorSpec(), 40)
     assert [(each.id, each.name) for each in checkpoint.spec.categories] == [(0, "0"), (1, "1"), (2, "2")]
-    assert checkpoint.weights["cls_head.8.bias"].dtype == torch.float32
+    for name in ("cls_head.8.bias", "box_head.0.weight"):
+        torch.testing.assert_close(checkpoint.weights[name], fields["state_dict"][name].float(), rtol=0, atol=0)
+
+
+def test_no_model_is_built_for_more_classes_than_the_file_holds_weights_for(tmp_path):
+    classes, one = 10**9, torch.ones(1)
+    state = {"box_head.8.bias": torch.ones(36), "cls_head.8.bias": one.expand(9 * classes)}
+    with pytest.raises(OdtkError, match="more elements than the file holds"):
+        loaded(tmp_path, {"backbone": ["ResNet18FPN"], "classes": classes, "state_dict": state})
 
 
 def test_detection_with_the_files_own_anchors(tmp_path):
@@ -116,6 +124,7 @@ def test_detection_with_the_files_own_anchors(tmp_path):
     [
         ({"backbone": ["VGG16FPN"]}, "VGG16FPN is not one of"),
         ({"backbone": ["ResNet18FPN"]}, "has no backbones.ResNet18FPN"),
+        ({"backbone": ["MobileNetV2FPN"] * 2}, "one backbone twice"),
         ({"classes": 10**12}, "cls_head.8.bias has shape"),
         ({"classes": "three"}, "classes"),
         ({"ratios": [0.0, 1, 2]}, "ratios"),

@@ -1,7 +1,6 @@
 """Numba set-up for every CPU kernel in odtk, and the overlap formula in a form that kernels can call."""
 
 import contextlib
-import math
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.extending import is_jitted
 
 from odtk._utils import internals
@@ -63,6 +63,11 @@ def inline(function: Callable[..., Any]) -> Any:
     )
 
 
+def as_kernel_input(array: np.ndarray) -> np.ndarray:
+    """Contiguous and writable, so that Numba compiles only one version of a kernel."""
+    return array if array.flags.carray else array.copy()
+
+
 @intrinsic
 def like(_: Any, value: Any, model: Any) -> Any:
     """`value` in the type of `model`. A bare literal would widen float32 arithmetic to float64."""
@@ -86,16 +91,6 @@ def clamp(x: Any, low: Any, high: Any) -> Any:
 
 
 overlap = formula.bind(inline, {"absolute": abs, "clamp": clamp, "like": like, "minimum": minimum, "where": where})
-
-
-@inline
-def pair_iou(a: Any, b: Any, over_union: bool) -> Any:
-    """For use in kernels: the IoU of two rows (cx, cy, w, h, theta), or else the share of `a` that `b` covers."""
-    return overlap(
-        a[0], a[1], a[2], a[3], math.cos(a[4]), math.sin(a[4]),
-        b[0], b[1], b[2], b[3], math.cos(b[4]), math.sin(b[4]),
-        over_union,
-    )  # fmt: skip
 
 
 @intrinsic

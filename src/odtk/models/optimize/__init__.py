@@ -1,1 +1,1 @@
-"""Faster forms of the same layers."""
+"""Faster forms of a model's layers, which give the same results."""

@@ -36,7 +36,7 @@ def test_torchvision_draws_the_same_corners():
     np.testing.assert_allclose(geometry.from_torchvision(theirs), BOXES)
 
 
-def test_detectron2_turns_anticlockwise():
+def test_detectron2_rotates_anticlockwise():
     """Its documentation puts the top left corner of (5, 3, 4, 2, 90) at (4, 5)."""
     box = geometry.from_detectron2([5, 3, 4, 2, 90])
     np.testing.assert_allclose(to_corners(box)[0], [4, 5])
@@ -54,7 +54,7 @@ def test_a_similarity_carries_the_corners_and_the_front(kind, mirror):
 
 
 @pytest.mark.parametrize("matrix", [[[2, 0, 0], [0, 1, 0]], [[1, 0.1, 0], [0, 1, 0]], [[1, 0, np.nan], [0, 1, 0]]])
-def test_other_maps_are_refused(matrix):
+def test_other_transforms_are_refused(matrix):
     with pytest.raises(OdtkError, match="does not keep rectangles"):
         transform_boxes(BOXES, matrix)
 

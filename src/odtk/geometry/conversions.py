@@ -1,4 +1,4 @@
-"""Boxes to and from other forms, and through similarity maps."""
+"""Boxes to and from corners and other libraries' conventions, and through similarity transforms."""
 
 import math
 from collections.abc import Sequence
@@ -6,13 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from odtk.errors import OdtkError
-from odtk.geometry.arrays import Array, floats, namespace, to_numpy
+from odtk.geometry.arrays import Array, as_floats, namespace, to_numpy
+
+_SIMILARITY_TOLERANCE = 1e-4  # the stretch or shear that is put down to a matrix's rounding
 
 RotatedRect = tuple[Sequence[float], Sequence[float], float]  # OpenCV's ((cx, cy), (w, h), degrees)
 
 
 def _columns(boxes: Array) -> list[Array]:
-    boxes = floats(boxes, "boxes", (..., 5))
+    boxes = as_floats(boxes, "boxes", (..., 5))
     return [boxes[..., i] for i in range(5)]
 
 
@@ -30,37 +32,38 @@ def to_corners(boxes: Array) -> Array:
     x, y, w, h, theta = _columns(boxes)
     cos, sin = xp.cos(theta) / 2, xp.sin(theta) / 2
     ux, uy, vx, vy = w * cos, w * sin, -h * sin, h * cos
-    px, py, qx, qy = ux + vx, uy + vy, ux - vx, uy - vy
+    px, py, qx, qy = ux + vx, uy + vy, ux - vx, uy - vy  # half of each diagonal
     return xp.stack([x - px, y - py, x + qx, y + qy, x + px, y + py, x - qx, y - qy], -1).reshape(*x.shape, 4, 2)
 
 
 def transform_boxes(boxes: Array, matrix: Array) -> Array:
-    """Move (..., 5) boxes by a 2 x 3 map that turns, scales evenly, shifts and mirrors. The heading moves along."""
+    """Move (..., 5) boxes by a 2 x 3 matrix that rotates, scales evenly, shifts or mirrors. The heading follows."""
     xp = namespace(boxes)
     x, y, w, h, theta = _columns(boxes)
-    (a, b, shift_x), (c, d, shift_y) = rows = floats(matrix, "matrix", (2, 3)).tolist()
-    scale, hand = math.hypot(a, c), math.copysign(1, a * d - b * c)
-    if not (math.hypot(a - hand * d, c + hand * b) <= 1e-4 * scale and math.isfinite(scale + shift_x + shift_y)):
+    (a, b, shift_x), (c, d, shift_y) = rows = as_floats(matrix, "matrix", (2, 3)).tolist()
+    scale, handedness = math.hypot(a, c), math.copysign(1, a * d - b * c)  # -1 for a mirror image
+    is_similarity = math.hypot(a - handedness * d, c + handedness * b) <= _SIMILARITY_TOLERANCE * scale
+    if not (is_similarity and math.isfinite(scale + shift_x + shift_y)):
         raise OdtkError(
             f"the matrix {rows} does not keep rectangles as they are; "
             "for a stretch or shear, move the points of to_corners and fit them with from_corners"
         )
-    theta = wrap_angle(hand * theta + math.atan2(c, a))
+    theta = wrap_angle(handedness * theta + math.atan2(c, a))
     return xp.stack([a * x + b * y + shift_x, c * x + d * y + shift_y, scale * w, scale * h, theta], -1)
 
 
 def _scale_angle(boxes: Array, factor: float) -> Array:
     *rest, angle = _columns(boxes)
-    return namespace(boxes).stack([*rest, angle * factor + 0.0], -1)  # adding 0 turns -0 into 0
+    return namespace(boxes).stack([*rest, angle * factor + 0.0], -1)  # adding 0 makes 0 of -0
 
 
 def to_torchvision(boxes: Array) -> Array:
-    """(..., 5) in torchvision's "cxcywhr" form, whose angle is in degrees, anticlockwise on a screen."""
+    """(..., 5) in torchvision's "cxcywhr" format, whose angle is in degrees, anticlockwise on a screen."""
     return _scale_angle(boxes, -180 / math.pi)
 
 
 def from_torchvision(boxes: Array) -> Array:
-    """(..., 5) from torchvision's "cxcywhr" form."""
+    """(..., 5) from torchvision's "cxcywhr" format."""
     return _scale_angle(boxes, -math.pi / 180)
 
 
@@ -71,7 +74,7 @@ from_detectron2 = from_torchvision
 
 def to_opencv(boxes: Array) -> list[RotatedRect]:
     """(N, 5) -> the ((cx, cy), (w, h), degrees) tuples that `cv2.boxPoints` takes."""
-    rows = to_numpy(floats(boxes, "boxes", ("N", 5))).tolist()
+    rows = to_numpy(as_floats(boxes, "boxes", ("N", 5))).tolist()
     return [((x, y), (w, h), math.degrees(theta)) for x, y, w, h, theta in rows]
 
 
@@ -81,4 +84,4 @@ def from_opencv(rectangles: Sequence[RotatedRect]) -> np.ndarray:
         rows = [(x, y, w, h, math.radians(angle)) for (x, y), (w, h), angle in rectangles]
     except (TypeError, ValueError):
         raise OdtkError("rectangles must be a list of ((cx, cy), (w, h), degrees)") from None
-    return floats(rows, "rectangles", ("N", 5))
+    return as_floats(rows, "rectangles", ("N", 5))

@@ -4,10 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from odtk.models.optimize.fold import FoldedConv, Step
-from tests.triton_checks import compiles, run_interpreted
+from odtk.models.optimize.fold import FoldedConv, FoldedLayer
+from tests.triton_checks import compiles, require_explicit_fp_fusion, run_interpreted
 
-# channels in, channels out, size, stride, groups, ReLU, with a sum
+# channels in, channels out, size, stride, groups, ReLU, with a residual
 SHAPES = [
     (40, 40, 5, 2, 40, True, False),
     (8, 8, 3, 1, 8, False, False),
@@ -21,19 +21,22 @@ def check_gpu_forms(shapes, device):
     from odtk.models.optimize.fuse_gpu import gpu_conv
 
     torch.manual_seed(0)
-    for inputs, outputs, size, stride, groups, relu, summed in shapes:
+    for inputs, outputs, size, stride, groups, relu, has_residual in shapes:
         weight, bias = torch.randn(outputs, inputs // groups, size, size), torch.randn(outputs)
         x = torch.randn(2, inputs, 7, 9).contiguous(memory_format=torch.channels_last)
         wanted = F.conv2d(x, weight, bias, stride, size // 2, 1, groups)
-        other = [torch.randn_like(wanted)] if summed else []
-        wanted = (wanted + sum(other)).clamp(min=0 if relu else -1e9)
-        step = Step("conv", [1, 2][: 1 + summed], "c", stride=stride, padding=size // 2, groups=groups, relu=relu)
-        conv = gpu_conv(FoldedConv(step, {"c.weight": weight, "c.bias": bias}).to(device))
-        torch.testing.assert_close(conv(*(each.to(device) for each in (x, *other))).cpu(), wanted, atol=0.05, rtol=1e-3)
+        residual = [torch.randn_like(wanted)] if has_residual else []
+        wanted = (wanted + sum(residual)).clamp(min=0 if relu else -1e9)
+        sources = [1, 2] if has_residual else [1]
+        layer = FoldedLayer("conv", sources, "c", stride=stride, padding=size // 2, groups=groups, relu=relu)
+        conv = gpu_conv(FoldedConv(layer, {"c.weight": weight, "c.bias": bias}).to(device))
+        torch.testing.assert_close(
+            conv(*(each.to(device) for each in (x, *residual))).cpu(), wanted, atol=0.05, rtol=1e-3
+        )
 
 
 def test_gpu_forms_in_the_interpreter():
-    run_interpreted("tests.models.test_fused")
+    run_interpreted("tests.models.optimize.test_fuse_gpu")
 
 
 def test_the_depthwise_kernel_compiles_for_a_gpu():
@@ -41,7 +44,7 @@ def test_the_depthwise_kernel_compiles_for_a_gpu():
     from odtk.models.optimize.fuse_gpu import _depthwise
 
     types = dict.fromkeys(("x", "weight", "bias", "out"), "*fp16")
-    assert compiles(_depthwise, types, {"size": 5, "pixels": 16, "lanes": 32})
+    assert compiles(_depthwise, types, {"size": 5, "block_pixels": 16, "block_channels": 32})
 
 
 @pytest.mark.gpu
@@ -50,4 +53,5 @@ def test_gpu_forms():
 
 
 if __name__ == "__main__":
+    require_explicit_fp_fusion(pytest.MonkeyPatch())
     check_gpu_forms(SHAPES, "cpu")
