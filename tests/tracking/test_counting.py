@@ -17,6 +17,15 @@ def counted(*paths, lines=(), zones=()):
     return tally
 
 
+def crossings_of(frames):
+    """Each frame maps track ids to centres. The line is at x = 50."""
+    tally = Tally([(50, 0, 50, 100)])
+    for frame, centres in enumerate(frames):
+        boxes, ids = np.reshape([(*each, 40, 16, 0.0) for each in centres.values()], (-1, 5)), np.array([*centres], int)
+        tally.update(Tracks(frame, ids, Detections(boxes, np.ones(len(ids)), 0 * ids), ids > 0))
+    return tally.lines[0].crossings
+
+
 @pytest.mark.parametrize("line", [(50, 0, 50, 100), (50, 100, 50, 0), (45, 0, 55, 100)])
 @pytest.mark.parametrize(
     ("xs", "right", "left"),
@@ -79,11 +88,12 @@ def test_a_car_that_stands_hidden_on_the_line_for_longer_than_the_patience_count
     ],
 )
 def test_another_object_that_appears_at_the_line_counts_for_itself(frames):
-    tally = Tally([(50, 0, 50, 100)])
-    for frame, centres in enumerate(frames):
-        boxes, ids = np.reshape([(*each, 40, 16, 0.0) for each in centres.values()], (-1, 5)), np.array([*centres], int)
-        tally.update(Tracks(frame, ids, Detections(boxes, np.ones(len(ids)), 0 * ids), ids > 0))
-    assert tally.lines[0].crossings == {"right": [1, 2], "left": []}
+    assert crossings_of(frames) == {"right": [1, 2], "left": []}
+
+
+def test_only_one_track_continues_one_that_vanished():
+    frames = [{1: (30, 50)}, {1: (51, 50)}, {}, {2: (49, 50)}, {2: (70, 50)}, {3: (49, 50)}, {3: (70, 50)}]
+    assert crossings_of(frames) == {"right": [1, 3], "left": []}
 
 
 def test_a_zone_counts_each_visitor_once():
@@ -93,7 +103,8 @@ def test_a_zone_counts_each_visitor_once():
         {"visitors": {"car": 1}, "peak": 1},
         {"visitors": {"car": 1, "van": 1}, "peak": 2},
     ]
-    assert [zone.inside for zone in counted([(10, 10), (200, 10)], zones=[triangle]).zones] == [0]
+    [zone] = counted([(10, 10), (200, 10)], zones=[triangle]).zones
+    assert (zone.inside, zone.peak) == (0, 1)
     assert tally.table().splitlines()[:2] == ["Tracks: 2 (car 1, van 1)", "Zone 1: 1 (car 1), at most 1 at once"]
 
 

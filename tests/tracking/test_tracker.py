@@ -70,6 +70,18 @@ def test_a_sudden_jump_keeps_the_id():
     assert ids([detected((3 * i, 50 + 15 * (i >= 10) + 15 * (i >= 20), 40, 18, 0)) for i in range(30)]) == [[1]] * 30
 
 
+def test_a_sudden_jump_keeps_the_class():
+    before = [detected(car(0), label=1)] * 10
+    after = [detected((0, 65, 40, 18, 0), label=label) for label in (1, 0, 0, 0)]
+    assert follow(before + after)[1].as_dict()["tracks"] == {"van": 1}
+
+
+def test_a_neighbour_that_appears_while_an_object_is_missed_does_not_take_its_id():
+    neighbour = 0, 66, 40, 18, 0
+    found = [detected(car(0))] * 10 + [detected(neighbour)] + [detected(car(0), neighbour)] * 9
+    assert ids(found) == [[1]] * 10 + [[1, 2]] * 10
+
+
 def test_one_object_in_two_classes_is_one_track_of_the_class_with_more_score():
     found = [detected(car(i), car(i + 1), score=(0.8, 0.6), label=(0, 1) if i % 4 == 0 else (1, 0)) for i in range(20)]
     frames, tally = follow(found)
