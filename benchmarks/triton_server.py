@@ -3,7 +3,6 @@
 import os
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +27,7 @@ def _listening(port: int) -> bool:
 @contextmanager
 def serving(repository: Path) -> Iterator[tuple[str, str]]:
     """Yields the HTTP and gRPC addresses, once every model is ready."""
-    (home,) = VENV.glob("lib/python*/site-packages/pytriton/tritonserver")
+    (home,) = VENV.glob("lib/python3.??/site-packages/pytriton/tritonserver")
     (http, grpc), log = _free_ports(), repository.with_suffix(".log")
     command = [
         home / "bin" / "tritonserver",
@@ -37,9 +36,10 @@ def serving(repository: Path) -> Iterator[tuple[str, str]]:
         *("--http-address=127.0.0.1", f"--http-port={http}", "--grpc-address=127.0.0.1", f"--grpc-port={grpc}"),
         *("--allow-metrics=false", "--exit-timeout-secs=1"),
     ]
-    paths = {"PATH": f"{VENV / 'bin'}:{os.environ['PATH']}", "LD_LIBRARY_PATH": f"{sys.base_prefix}/lib"}
+    paths = {"PATH": f"{VENV / 'bin'}:{os.environ['PATH']}", "LD_LIBRARY_PATH": str(VENV / "lib")}
+    isolation = {"PYTHONPATH": "", "PYTHONNOUSERSITE": "1"}  # so that it has only what requirements.txt lists
     with log.open("wb") as output:
-        server = subprocess.Popen(command, env=os.environ | paths | {"PYTHONPATH": ""}, stdout=output, stderr=output)
+        server = subprocess.Popen(command, env=os.environ | paths | isolation, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + 180
         while not (b"Started HTTPService" in log.read_bytes() and _listening(http)):
@@ -55,11 +55,11 @@ def serving(repository: Path) -> Iterator[tuple[str, str]]:
             server.kill()
 
 
-def ask(client: Any, model: str, *files: bytes) -> dict[str, np.ndarray]:
+def ask(client: Any, model: str, *files: bytes, **parameters: object) -> dict[str, np.ndarray]:
     """Send image files through tritonclient's gRPC client."""
     from tritonclient.grpc import InferInput
 
     images = InferInput("image", [len(files), 1], "BYTES")
     images.set_data_from_numpy(np.array(files, object)[:, None])
-    answer = client.infer(model, [images])
+    answer = client.infer(model, [images], parameters=parameters)
     return {name: answer.as_numpy(name) for name in ("boxes", "scores", "labels", "count")}

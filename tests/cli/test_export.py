@@ -1,7 +1,7 @@
 import pytest
 
 from odtk.inference.runtimes.onnx import OnnxRuntime
-from tests.exports import need_tensorrt
+from tests.exports import TINY_CHECKPOINT, need_tensorrt
 
 
 def test_it_prints_the_comparison(cli, cars, cars_model, tmp_path):
@@ -13,11 +13,11 @@ def test_it_prints_the_comparison(cli, cars, cars_model, tmp_path):
     assert OnnxRuntime(tmp_path / "a.onnx").fixed_size == (352, 320)
 
 
-def test_nvidias_flags(cli, cars, cars_model, tmp_path):
+def test_nvidias_flags(cli, cars, tmp_path):
     need_tensorrt()
     flags = "--size 256 --int8 --calibration-batches 1 --dynamic-batch-opts 1 2 3 --rotated-bbox --verbose"
     paths = "--calibration-images", cars.images, "--calibration-table", tmp_path / "table"
-    code, out, err = cli("export", cars_model, tmp_path / "engine.plan", *flags.split(), *paths)
+    code, out, err = cli("export", TINY_CHECKPOINT, tmp_path / "engine.plan", *flags.split(), *paths)
     assert code == 0
     assert "INT8, 256 x 256 pixels" in out
     assert "Conv" in err
@@ -37,19 +37,21 @@ def test_nvidias_flags(cli, cars, cars_model, tmp_path):
         ("m.pth a.onnx --fp16 --full-precision", "only one"),
         ("m.pth a.onnx --size 100000", "from 1 to 8192"),
         ("m.pth a.onnx --size 1 2 3", "[HEIGHT] WIDTH"),
-        ("m.pth a.onnx --dynamic-batch-opts 4 2 8", "least, usual and largest"),
+        ("m.pth a.onnx --dynamic-batch-opts 4 2 8", "smallest, usual and largest"),
         ("m.pth a.onnx --score-threshold 0", "over 0 and under 1"),
         ("m.pth a.onnx --max-objects 9999", "from 1 to 3500"),
         ("m.pth a.onnx --backend python", "--to triton"),
-        ("m.pth out --to triton --fp16", "FP32 only"),
+        ("m.pth out --to triton --backend pytorch", "leave this out to serve the model as ONNX"),
+        ("m.pth out --to triton --name cars_network", "give --name"),
+        ("m.pth m.onnx", "replace it with --overwrite"),
         ("m.pth out --to triton --name ../up", "only letters"),
         ("m.onnx m.onnx", "already exported"),
         ("m.onnx a.plan --size 64", "--size: m.onnx is already exported"),
     ],
 )
-def test_bad_options_change_nothing(cli, cars_model, tmp_path, monkeypatch, arguments, message):
+def test_bad_options_change_nothing(cli, tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "m.pth").symlink_to(cars_model)
+    (tmp_path / "m.pth").symlink_to(TINY_CHECKPOINT)
     (tmp_path / "m.onnx").write_text("earlier")
     code, out, err = cli("export", *arguments.split())
     assert (code, out, err.count("\n")) == (1, "", 1)

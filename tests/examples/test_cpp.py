@@ -8,7 +8,7 @@ import pytest
 import odtk
 from odtk.deploy import export
 from odtk.images import read_image, write_image
-from tests.exports import ROOT, assert_alike, assert_same, exported, need, pictures, with_input
+from tests.exports import FP16, ROOT, assert_close, assert_same, exported, load, need, pictures, with_input
 
 PREFIX = ROOT / ".venv-cpp"
 
@@ -32,14 +32,14 @@ def detect(program, model, image):
 def test_it_prints_what_python_finds(program, cars, cars_model, tmp_path, tmp_path_factory, suffix):
     model, path = exported(cars_model, tmp_path_factory.getbasetemp()), tmp_path / f"cars{suffix}"
     write_image(path, read_image(pictures(cars)[0])[:300, :310])
-    assert_same(detect(program, model, path), odtk.Detector.load(model)(path))
+    assert_same(detect(program, model, path), load(model)(path))
 
 
 def test_it_scales_as_python_does(program, cars, cars_model, tmp_path):
     model = export(with_input(cars_model, tmp_path / "a.pth", resize=400, max_size=310), tmp_path / "a.onnx").path
     for zoom in (0.7, 1.7):
         write_image(path := tmp_path / "a.png", cv2.resize(read_image(pictures(cars)[0]), None, fx=zoom, fy=zoom))
-        assert_alike(detect(program, model, path), odtk.Detector.load(model)(path), 0.97)
+        assert_close(detect(program, model, path), load(model)(path), FP16)
 
 
 def test_an_image_that_does_not_fit_is_refused(program, cars_model, tmp_path, tmp_path_factory):

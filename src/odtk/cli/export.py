@@ -7,10 +7,10 @@ from cyclopts import Parameter
 
 from odtk.deploy import ExportSettings
 
+_DEFAULTS = ExportSettings()
 
-def export(
-    model: Path, out: Path, /, *, settings: Annotated[ExportSettings, Parameter(name="*")] = ExportSettings()
-) -> None:  # noqa: B008
+
+def export(model: Path, out: Path, /, *, settings: Annotated[ExportSettings, Parameter(name="*")] = _DEFAULTS) -> None:
     """Export a model to ONNX, a TensorRT engine, a Triton repository or DeepStream.
 
     Parameters

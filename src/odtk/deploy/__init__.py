@@ -8,19 +8,18 @@ from odtk.deploy.settings import ExportSettings
 from odtk.errors import require
 
 if TYPE_CHECKING:
-    from odtk.deploy.exporting import Export
+    from odtk.deploy.pipeline import ExportResult
 
 __all__ = ["ExportSettings", "export"]
 
 
-def export(model: PathLike, out: PathLike, **options: Any) -> "Export":
+def export(model: PathLike, out: PathLike, **options: Any) -> "ExportResult":
     """Write `out`, and compare its answers with the model's. The options are the fields of `ExportSettings`."""
-    from odtk.deploy.planning import plan
+    from odtk.deploy.plan import check_settings, plan_export
 
-    model, out, settings = Path(model), Path(out), ExportSettings(**options)
-    wanted = plan(model, out, settings)
+    plan = plan_export(Path(model), Path(out), check_settings(ExportSettings(**options)))
     for module in ("onnx", "onnxruntime"):
         require(module, "onnx")
-    from odtk.deploy.exporting import run
+    from odtk.deploy.pipeline import run_export
 
-    return run(model, out, wanted, settings)
+    return run_export(plan)

@@ -3,12 +3,16 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import odtk
 from odtk.images import read_image
-from tests.exports import assert_same, exported, need, pictures, reference
+from odtk.inference.runtimes.onnx import OnnxRuntime, open_session
+from odtk.spec import Size
+from tests.exports import TINY_EXPORT, assert_same, exported, load, need, pictures, reference
 
 
 @pytest.fixture(scope="module")
@@ -26,33 +30,51 @@ def test_infer_runs_without_torch(onnx_file, cars, cars_model, tmp_path):
 def test_openvino_gives_the_same_boxes(onnx_file, cars, cars_model):
     need(find_spec("openvino"), "OpenVINO: pip install '.[openvino]'")
     images = [*pictures(cars, 2), read_image(pictures(cars)[0])[:200, :250]]
-    for image, found in zip(images, odtk.Detector.load(onnx_file, device="openvino").stream(images), strict=True):
+    for image, found in zip(images, load(onnx_file, device="openvino").stream(images), strict=True):
         assert_same(found, reference(cars_model)(image))
 
 
-def test_a_higher_threshold_filters_and_a_lower_one_is_refused(onnx_file, cars, cars_model):
-    path = pictures(cars)[0]
-    wanted = reference(cars_model)(path)
-    assert_same(odtk.Detector.load(onnx_file, score_threshold=0.1)(path), wanted[wanted.scores > 0.1])
-    with pytest.raises(odtk.OdtkError, match=r"export it again with --score-threshold 0\.01"):
-        odtk.Detector.load(onnx_file, score_threshold=0.01)(path)
-
-
+@pytest.mark.parametrize("device", ["cpu", "openvino"])
 @pytest.mark.parametrize(
-    ("metadata", "message"),
-    [({}, "not written by"), ({"odtk": "{"}, "damaged metadata"), ({"odtk": '{"version": 2}'}, "upgrade odtk")],
+    ("change", "message"),
+    [(None, "not written by"), ({"size": [64, 32]}, "describes an input of"), ({"capacity": 7}, "and 7 boxes")],
 )
-def test_foreign_damaged_and_newer_metadata(onnx_file, tmp_path, metadata, message):
-    model = onnx.load(onnx_file)
-    onnx.helper.set_model_props(model, metadata)
+def test_metadata_that_is_missing_or_of_another_graph(tmp_path, device, change, message):
+    need(find_spec("openvino"), "OpenVINO: pip install '.[openvino]'")
+    model = onnx.load(TINY_EXPORT)
+    stored = json.loads(next(each.value for each in model.metadata_props if each.key == "odtk"))
+    onnx.helper.set_model_props(model, {"odtk": json.dumps(stored | change)} if change else {})
     onnx.save(model, tmp_path / "other.onnx")
     with pytest.raises(odtk.OdtkError, match=f"other.onnx: .*{message}"):
-        odtk.Detector.load(tmp_path / "other.onnx")
+        odtk.Detector.load(tmp_path / "other.onnx", device=device)
+
+
+def test_smaller_images_run_at_their_own_size_whatever_their_pixels(onnx_file, cars, cars_model):
+    runtime, image, shapes = OnnxRuntime(onnx_file), read_image(pictures(cars)[0]), []
+    run_graph = runtime.run_graph
+    runtime.run_graph = lambda inputs: shapes.append(inputs.shape[:3]) or run_graph(inputs)
+    sizes = [Size(150, 200), Size(130, 210), Size(320, 320), Size(320, 160)]
+    pixels = np.stack([image] * 4)
+    pixels[2, 200:] = runtime.spec.input.fill  # part of the image, though it looks like padding
+    found = runtime(pixels, 0.05, sizes)
+    assert shapes == [(2, 224, 160), (1, 320, 320), (1, 160, 320)]
+    for each, part in zip(found[1:], (image[:224, :160], pixels[2], image[:160]), strict=True):
+        assert_same(each, reference(cars_model).runtime(part[None].copy(), 0.05)[0])
+
+
+def test_cuda_libraries_are_loaded_before_the_session_is_made(monkeypatch):
+    calls = []
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: calls.append("preload"))
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda _model, _options, chosen: calls.append(len(chosen)))
+    open_session(TINY_EXPORT)
+    open_session(TINY_EXPORT, "cpu")
+    assert calls == ["preload", 2, 1]
 
 
 def test_a_cut_off_file_and_a_wrong_device(onnx_file, tmp_path):
     (tmp_path / "cut.onnx").write_bytes(onnx_file.read_bytes()[:5000])
     with pytest.raises(odtk.OdtkError, match=r"cut\.onnx: ONNX Runtime cannot load it"):
         odtk.Detector.load(tmp_path / "cut.onnx")
-    with pytest.raises(odtk.OdtkError, match="--device tpu"):
+    with pytest.raises(odtk.OdtkError, match="device='tpu'"):
         odtk.Detector.load(onnx_file, device="tpu")

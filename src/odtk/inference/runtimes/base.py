@@ -1,21 +1,26 @@
-"""What a `Detector` needs of PyTorch, ONNX Runtime, TensorRT or a server."""
+"""What a `Detector` needs of a runtime, and which runtime opens which file or URL.
+
+To add a runtime, write a module beside this one with a function `load(model, device)` that returns a `Runtime`, and
+give it a line in `RUNTIMES`. For an exported graph, subclass `export_format.ExportedRuntime`.
+"""
 
 import gc
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from odtk._utils.atomic import PathLike
 from odtk.detections import Detections
-from odtk.errors import OdtkError
+from odtk.errors import OdtkError, option
 from odtk.spec import ModelSpec, Size
 
 
 class CapacityReached(OdtkError):
-    """An image holds more objects than an exported graph has room for. The `Detector` then runs it in pieces."""
+    """An image holds more objects than an exported graph has room for. The `Detector` then runs it in smaller tiles."""
 
 
 class Runtime(Protocol):
@@ -33,16 +38,34 @@ class Runtime(Protocol):
         """
 
 
+class RuntimeEntry(NamedTuple):
+    module: str  # in this package. It is imported only when a model needs it
+    suffixes: tuple[str, ...] = ()
+    url_schemes: tuple[str, ...] = ()
+    needs_torch: bool = False
+
+
+CHECKPOINT = "torch"  # takes every file that no other runtime does
+RUNTIMES = {
+    CHECKPOINT: RuntimeEntry("torch", needs_torch=True),
+    "onnx": RuntimeEntry("onnx", suffixes=(".onnx",)),
+    "tensorrt": RuntimeEntry("tensorrt", suffixes=(".plan", ".engine"), needs_torch=True),
+    "triton": RuntimeEntry("triton_server", url_schemes=("http", "https", "grpc")),
+}
+
+
 def runtime_kind(model: PathLike) -> str:
-    """Which runtime takes this file or URL: torch, onnx, tensorrt or triton."""
-    if str(model).lower().startswith(("http://", "https://", "grpc://")):
-        return "triton"
-    return {".onnx": "onnx", ".plan": "tensorrt", ".engine": "tensorrt"}.get(Path(model).suffix.lower(), "torch")
+    """The key in `RUNTIMES` of the runtime that takes this file or URL."""
+    scheme, is_url, _ = str(model).lower().partition("://")
+    for kind, entry in RUNTIMES.items():
+        if scheme in entry.url_schemes if is_url else Path(model).suffix.lower() in entry.suffixes:
+            return kind
+    return CHECKPOINT
 
 
 def import_torch_for(model: PathLike) -> None:
     """For commands. torch's many objects live to the end, so the garbage collector is spared them, now and at exit."""
-    if runtime_kind(model) in ("torch", "tensorrt") and "torch" not in sys.modules:
+    if RUNTIMES[runtime_kind(model)].needs_torch and "torch" not in sys.modules:
         gc.disable()
         try:
             import torch  # noqa: F401
@@ -54,34 +77,17 @@ def import_torch_for(model: PathLike) -> None:
 def load_runtime(model: PathLike, device: str | None = None, full_precision: bool = False) -> Runtime:
     """Open a model, importing only the library that runs it."""
     kind = runtime_kind(model)
-    if kind != "triton" and not Path(model).is_file():
+    if not RUNTIMES[kind].url_schemes and not Path(model).is_file():
         raise OdtkError(f"{model}: no such model file")
-    if kind == "torch":
-        from odtk._utils.distributed import parse_device
-        from odtk.inference.runtimes.torch import TorchRuntime
+    module = import_module(f"{__package__}.{RUNTIMES[kind].module}")
+    if kind == CHECKPOINT:  # the only kind of model whose precision is still open
+        from odtk._utils.device import parse_device
         from odtk.models.checkpoint import load_checkpoint
 
-        return TorchRuntime(load_checkpoint(model), parse_device(device), full_precision)
+        return module.TorchRuntime(load_checkpoint(model), parse_device(device), full_precision)
     if full_precision:
-        raise OdtkError(f"--full-precision: {model} keeps the precision it was exported in; give this to odtk export")
-    if kind == "onnx":
-        from odtk.inference.runtimes.onnx import OnnxRuntime
-
-        return OnnxRuntime(model, device)
-    if kind == "tensorrt":
-        if device is not None:
-            import torch
-
-            from odtk._utils.distributed import parse_device
-
-            if (chosen := parse_device(device)).type != "cuda":
-                raise OdtkError(f"--device {device}: {model} is a TensorRT engine, which runs only on a GPU")
-            torch.cuda.set_device(chosen)
-        from odtk.inference.runtimes.tensorrt import TensorRTRuntime
-
-        return TensorRTRuntime(model)
-    if device is not None:
-        raise OdtkError(f"--device {device}: the server at {model} chooses its own")
-    from odtk.inference.runtimes.triton_server import TritonRuntime
-
-    return TritonRuntime(str(model))
+        raise OdtkError(
+            f"{option('full_precision', True)}: {model} keeps the precision that it was exported in; "
+            "give this when exporting"
+        )
+    return module.load(model, device)

@@ -1,0 +1,1 @@
+"""Building the ONNX graph that every target runs. `model.assemble` puts its parts together."""
