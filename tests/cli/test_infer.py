@@ -165,6 +165,8 @@ def test_names_that_are_not_utf8_stay_apart_and_lead_back_to_their_files(infer, 
     assert [each["file_name"] for each in results()["images"]] == ["caf%E8.png", "caf%E9.png"]
     assert infer("--images", "latin", "--annotations", "detections.json", "--output", "again.json")[0] == 0
     assert results("again.json")["annotations"] == results()["annotations"]
+    assert infer("--images", "latin", "--output", "yolo/data.yaml")[0] == 0
+    assert (tmp_path / "yolo/labels" / os.fsdecode(b"caf\xe9.txt")).is_file()
 
 
 def test_an_unreadable_image_is_reported_and_only_it_is_run_again(infer, use, tmp_path):
@@ -256,6 +258,20 @@ def test_geojson_out_and_in(infer, tmp_path):
     assert code == 0 and "1.000" in out
 
 
+def test_an_object_on_two_overlapping_sheets_is_mapped_once(infer, tmp_path):
+    from tests.geotiffs import UTM, Affine, write_geotiff
+
+    scene = paint(96, 320, [[x, 48, 30, 16, 0.3] for x in (40, 115, 160, 205, 280)])  # each sheet cuts one of them
+    (tmp_path / "sheets").mkdir()
+    write_geotiff("sheets/west.tif", scene[:, :208])
+    write_geotiff("sheets/east.tif", scene[:, 112:], transform=UTM @ Affine.translation(112, 0))
+    if sys.platform == "linux":
+        (tmp_path / "sheets/east.tif").rename(tmp_path / "sheets" / os.fsdecode(b"\xf6st.tif"))
+    code, out, _ = infer("--images", "sheets", "--output", "found.geojson")
+    lengths = [each["properties"]["length_m"] for each in results("found.geojson")["features"]]
+    assert code == 0 and lengths == pytest.approx([15] * 5, abs=1.5), out
+
+
 def test_dali_gives_the_same_results_and_steps_over_a_damaged_image(infer, tmp_path):
     pytest.importorskip("nvidia.dali")
     (tmp_path / "images/c.png").write_bytes(b"not an image")
@@ -326,8 +342,8 @@ LISTED = [{"id": 1, "file_name": "a.png"}]
 @pytest.mark.parametrize(
     ("content", "replaced"),
     [
-        ({"images": LISTED, "annotations": [SCORED]}, True),  # NVIDIA's
-        ([SCORED], True),
+        ({"images": LISTED, "annotations": [SCORED]}, False),  # another tool's
+        ([SCORED], False),
         ({"odtk": {}, "images": LISTED, "annotations": []}, True),
         ({"odtk": {}, "images": LISTED, "annotations": [SCORED, CORRECTED]}, False),
         ({"images": LISTED, "annotations": []}, False),
@@ -337,6 +353,6 @@ LISTED = [{"id": 1, "file_name": "a.png"}]
         ({"features": [{"properties": {"score": 0.5}}, {"properties": {"score": None}}]}, False),
     ],
 )
-def test_a_file_is_earlier_results_only_if_every_object_has_a_score(infer, tmp_path, content, replaced):
+def test_only_odtks_own_unedited_results_are_replaced(infer, tmp_path, content, replaced):
     (tmp_path / "detections.json").write_text(json.dumps(content))
     assert (infer()[0] == 0, results() != content) == (replaced, replaced)

@@ -7,10 +7,7 @@ from pathlib import Path
 
 from odtk._utils.atomic import PathLike
 from odtk.errors import OdtkError
-from odtk.images.names import IMAGE_SUFFIXES as IMAGE_SUFFIXES
-from odtk.images.names import ImageName
-from odtk.images.names import match_image_names as match_image_names
-from odtk.images.names import without_suffix as without_suffix
+from odtk.images.names import IMAGE_SUFFIXES, ImageName, match_image_names, without_suffix
 
 logger = logging.getLogger(__name__)
 
@@ -99,6 +96,3 @@ def locate_images(file_names: Iterable[str], folder: PathLike) -> list[Path]:
         if other != name and ImageName.parse(other).folders != ImageName.parse(name).folders:
             raise OdtkError(f"{folder}: images {other!r} and {name!r} both lead to {options[0]}; one is missing")
     return [options[0] for options in found]
-
-
-match_names = match_image_names  # goes once its last user has switched

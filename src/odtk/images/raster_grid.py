@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+from urllib.parse import quote, unquote_to_bytes
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from odtk._utils.atomic import PathLike
 from odtk.errors import OdtkError, require
 from odtk.images.codecs import Image, is_tiff, open_file
 from odtk.images.errors import UnreadableImage
+from odtk.images.names import portable_name
 from odtk.images.raster import Raster
 from odtk.spec import Size
 
@@ -62,10 +64,13 @@ def read_grid(path: PathLike) -> Grid | None:
     rasterio, suffix = require("rasterio", "geo"), Path(path).suffix.lower()
     if suffix in _DRIVERLESS_SUFFIXES:
         return None
+    name, opener = str(Path(path).absolute()), None
+    if portable_name(name) != name:  # GDAL takes only UTF-8 names, so Python opens the image and the files beside it
+        name, opener = quote(os.fsencode(name)), _open_quoted
     try:
         with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
             # Naming the driver keeps a disguised VRT from reading other files.
-            dataset = rasterio.open(Path(path).absolute(), driver=_GDAL_DRIVERS.get(suffix, "GTiff"))
+            dataset = rasterio.open(name, driver=_GDAL_DRIVERS.get(suffix, "GTiff"), opener=opener)
     except rasterio.errors.RasterioError as error:
         raise UnreadableImage(f"{path}: cannot be opened as a map ({error})") from error
     with dataset:
@@ -75,6 +80,10 @@ def read_grid(path: PathLike) -> Grid | None:
             placement, crs = dataset.gcps
         on_earth = crs and (crs.is_geographic or crs.is_projected)
         return Grid(path, dataset.width, dataset.height, crs, placement) if on_earth else None
+
+
+def _open_quoted(name: str, mode: str = "rb") -> BinaryIO:
+    return Path(os.fsdecode(unquote_to_bytes(name))).open("rb")
 
 
 def ground_resolution(image: Image) -> float | None:

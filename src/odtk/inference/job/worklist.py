@@ -46,8 +46,8 @@ def _from_folder(settings: InferSettings) -> Worklist:
         paths = [path for path in paths if not is_earlier_output(path, settings.draw, settings.crops)]
     if not paths:
         raise OdtkError(f"{folder}: holds only the pictures and crops of an earlier run")
-    names = [portable_name(path.name if path == folder else path.relative_to(folder).as_posix()) for path in paths]
-    [(name, count)] = Counter(names).most_common(1)
+    names = [path.name if path == folder else path.relative_to(folder).as_posix() for path in paths]
+    [(name, count)] = Counter(map(portable_name, names)).most_common(1)
     if count > 1:
         raise OdtkError(f"{folder}: {name} is also how another file's name, which is not UTF-8, is written; rename one")
     return Worklist([ImageInfo(number, name) for number, name in enumerate(names, 1)], paths)
