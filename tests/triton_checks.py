@@ -1,36 +1,31 @@
-"""Checking a Triton kernel on a machine with no GPU."""
+"""Checking Triton kernels on a machine with no GPU."""
 
+import contextlib
 import os
-import subprocess
-import sys
+from types import SimpleNamespace
 
 import pytest
 
-
-def run_interpreted(module):
-    """Run a test file as a script. Triton chooses its interpreter when it is first imported, hence a new process."""
-    pytest.importorskip("triton")
-    subprocess.run([sys.executable, "-m", module], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # as it is in the process that test_triton_kernels.py starts
 
 
-def compiles(kernel, types, constants):
-    """Whether it builds for an H100. The arguments not in `types` or `constants` are 32-bit integers."""
-    import triton
+def compile_instead_of_launching(monkeypatch):
+    """From now on, a launch only builds its kernel for an H100. Returns the list that their names are added to.
 
-    signature = dict.fromkeys(kernel.arg_names, "i32") | types | dict.fromkeys(constants, "constexpr")
-    source = triton.compiler.ASTSource(kernel, signature, constants)
-    target = triton.backends.compiler.GPUTarget("cuda", 90, 32)
-    return bool(triton.compile(source, target, {"enable_fp_fusion": True}).asm["cubin"])
+    The compiler refuses some code that the interpreter runs.
+    """
+    triton, built = pytest.importorskip("triton"), []
+    target, run = triton.backends.compiler.GPUTarget("cuda", 90, 32), triton.JITFunction.run
+    driver = SimpleNamespace(
+        get_current_device=lambda: "no device", get_current_stream=lambda _: 0, get_current_target=lambda: target
+    )
 
+    def build(kernel, *arguments, warmup, **options):
+        assert "enable_fp_fusion" in options, "its default changes in Triton 3.10"
+        assert run(kernel, *arguments, warmup=True, **options).asm["cubin"]
+        built.append(kernel.__name__)
 
-def require_explicit_fp_fusion(monkeypatch):
-    """In the interpreter, fail any launch that leaves fused arithmetic to Triton's default, which changes in 3.10."""
-    from triton.runtime.interpreter import InterpretedFunction
-
-    run = InterpretedFunction.run
-
-    def checked_run(kernel, *arguments, **options):
-        assert "enable_fp_fusion" in options, kernel
-        return run(kernel, *arguments, **options)
-
-    monkeypatch.setattr(InterpretedFunction, "run", checked_run)
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setattr(triton.JITFunction, "run", build)
+    monkeypatch.setattr("torch.cuda.device", contextlib.nullcontext)
+    return built

@@ -11,6 +11,7 @@ import torch
 from odtk._utils import device
 from odtk._utils.device import parse_device, triton_works, usable_gpus
 from odtk.errors import OdtkError, command_line_wording
+from tests.triton_checks import compile_instead_of_launching
 
 PYPI_BUILD = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"]
 
@@ -98,8 +99,9 @@ def test_triton_is_used_only_if_a_kernel_launches(monkeypatch, caplog):
     def fail_to_compile(_):
         raise subprocess.CalledProcessError(1, ["gcc", "main.c"])
 
-    monkeypatch.setattr(probe, "launch", lambda _: None)
-    assert triton_works.__wrapped__(torch.device("cuda", 0)) and not caplog.text
+    built = compile_instead_of_launching(monkeypatch)
+    assert triton_works.__wrapped__(torch.device("cpu"))
+    assert (built, caplog.text) == (["_store_one"], "")
     monkeypatch.setattr(probe, "launch", fail_to_compile)
     assert not triton_works.__wrapped__(torch.device("cuda", 0))
     assert "gcc" in caplog.text and "python3-dev" in caplog.text

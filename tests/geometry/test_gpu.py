@@ -1,9 +1,5 @@
 """The Triton kernels against the CPU's answers: on a GPU where there is one, and always in Triton's interpreter."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -11,10 +7,9 @@ import torch
 from odtk import OdtkError
 from odtk.geometry import best_matches, box_iou, nms, nms_batch, ops, paired_iou
 from tests.geometry.samples import clustered, scattered
-from tests.triton_checks import require_explicit_fp_fusion
+from tests.triton_checks import INTERPRETED, compile_instead_of_launching
 
 gpu = pytest.importorskip("odtk.geometry.gpu", reason="needs Triton")
-INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 SCALE = 1 if INTERPRETED else 20
 
 
@@ -23,15 +18,17 @@ def to_device(request, monkeypatch):
     """Makes an array into a tensor that the Triton kernels will get."""
     if INTERPRETED:
         monkeypatch.setattr(ops, "_on_gpu", torch.is_tensor)
-        require_explicit_fp_fusion(monkeypatch)
     return lambda array: torch.tensor(array, device="cpu" if INTERPRETED else "cuda")
 
 
-def test_in_the_interpreter():
-    """Triton reads this setting as it is imported, so it takes a new process."""
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "interpreted"]
-    done = subprocess.run(command, env={**os.environ, "TRITON_INTERPRET": "1"}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+def test_every_kernel_compiles_for_a_gpu(monkeypatch):
+    built, boxes = compile_instead_of_launching(monkeypatch), torch.ones(64, 5)
+    monkeypatch.setattr(ops, "_on_gpu", torch.is_tensor)
+    monkeypatch.setattr("odtk.geometry._kernels.gpu_nms._CHUNK_BLOCKS", 1)
+    box_iou(boxes, boxes), best_matches(boxes, boxes), paired_iou(boxes, boxes)
+    nms(boxes, boxes[:, 0], 0.5, boxes[:, 0].long())
+    nms_kernels = {"_to_columns", "_find_suppressors", "_decide", "_suppress_later", "_collect_kept"}
+    assert set(built) == {"_all_pairs", "_row_by_row", *nms_kernels}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """Finding the pairs of boxes that overlap, in time and memory that follow the overlaps and not N x M.
 
 The index is a packed R-tree over boxes sorted by group and then along a Z-order curve. A hash table gives each group's
-run of leaves. Importing this module imports Numba.
+run of leaves, so unlike Shapely's STRtree one tree serves every image and class, and needs no geometry objects.
+Importing this module imports Numba.
 """
 
 from typing import NamedTuple
@@ -26,7 +27,7 @@ type _Bounds = tuple[float, float, float, float]  # left, top, right and bottom
 
 
 class Pairs(NamedTuple):
-    """Rows of two arrays of boxes, ordered by `first`."""
+    """Pairs of a row of one array of boxes and a row of another, ordered by `first`."""
 
     first: np.ndarray
     second: np.ndarray
@@ -62,7 +63,7 @@ def _build_index(boxes: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, ...
 
 
 def _z_order(boxes: np.ndarray) -> np.ndarray:
-    """32-bit keys that sort boxes so that neighbours in the order are neighbours in the plane."""
+    """32-bit Morton codes, which sort boxes so that neighbours in the order are neighbours in the plane."""
     centres = np.ascontiguousarray(boxes[:, :2].T)
     low = centres.min(initial=0)
     bits = ((centres - low) * (0xFFFF / (centres.max(initial=1) - low))).astype(np.uint32)

@@ -210,4 +210,6 @@ class FoldedBody(nn.Module):
         return [maps[source] for source in self.layers[-1].inputs]
 
 
-Step, list_steps = FoldedLayer, fold_layers  # until their importers have switched
+# Until their importers have switched.
+Step = FoldedLayer
+list_steps = fold_layers
