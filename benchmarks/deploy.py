@@ -21,7 +21,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
 import odtk
 from benchmarks.latency import SIDE, mosaic
@@ -32,7 +31,7 @@ from odtk.deploy import export
 from odtk.detections import LabelSet
 from odtk.formats import read_labels
 from odtk.images import write_image
-from odtk.inference.runtimes.onnx import open_session
+from odtk.inference.runtimes.onnx import import_onnxruntime, open_session
 from odtk.metrics.scoring import average_precision
 from odtk.scenes import car_park
 
@@ -146,6 +145,7 @@ def _halves(path: Path) -> tuple[bytes, bytes]:
 
 
 def _operators(head: bytes, image: np.ndarray, folder: Path) -> list[tuple[str, float]]:
+    onnxruntime = import_onnxruntime()
     options, runs, totals = onnxruntime.SessionOptions(), 10, Counter()
     options.enable_profiling, options.profile_file_prefix, options.log_severity_level = True, str(folder / "profile"), 3
     session = onnxruntime.InferenceSession(head, options)
@@ -225,7 +225,7 @@ def engines(model: Path, folder: Path) -> None:
 
     from benchmarks.retinanet import A100_MILLISECONDS, pictures, random_network, timed
     from odtk.models.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-    from odtk.models.optimize.fold import list_steps
+    from odtk.models.optimize.fold import fold_layers
 
     print(torch.cuda.get_device_name())
     print("| Model | Eager PyTorch, FP32, no NMS | FP16 | INT8 | FP16 against eager |\n|---|---|---|---|---|")
@@ -235,7 +235,7 @@ def engines(model: Path, folder: Path) -> None:
             pixels = car_park(np.random.default_rng(0), SIDE)[0][None]
         else:
             path, network, pixels = folder / "random.pth", random_network(name, rotated=True), pictures(1, 800)
-            save_checkpoint(Checkpoint(network.spec, network.body.state_dict(), list_steps(network.body)), path)
+            save_checkpoint(Checkpoint(network.spec, network.body.state_dict(), fold_layers(network.body)), path)
         write_image(folder / "picture.png", pixels[0])
         with torch.no_grad():
             eager = partial(lambda network, pixels: network(torch.from_numpy(pixels).cuda()), network.cuda(), pixels)

@@ -9,6 +9,7 @@
 int main(int argc, char** argv) try {
     if (argc != 3) throw std::runtime_error("usage: detect_onnx MODEL.onnx IMAGE");
     Ort::Env env;
+    env.DisableTelemetryEvents();  // ORT_DISABLE_TELEMETRY=1 in the environment stops even the first one
     Ort::Session session(env, std::filesystem::path(argv[1]).c_str(), Ort::SessionOptions());
     Ort::AllocatorWithDefaultOptions allocator;
     const auto metadata = session.GetModelMetadata().LookupCustomMetadataMapAllocated("odtk", allocator);

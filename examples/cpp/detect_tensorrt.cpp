@@ -2,6 +2,7 @@
 #include <NvInferRuntime.h>
 #include <cuda_runtime_api.h>
 
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <memory>
@@ -41,6 +42,15 @@ struct Tensor {
     }
 };
 
+// How to prepare an image. odtk keeps that in the name of an engine that it builds, and else in a file beside it.
+nlohmann::json input_spec(const nvinfer1::ICudaEngine& engine, std::filesystem::path path) {
+    const auto name = nlohmann::json::parse(engine.getName(), nullptr, /* allow_exceptions */ false);
+    if (name.contains("input")) return name["input"];
+    std::ifstream beside(path.replace_extension(".odtk.json"));
+    if (!beside) throw std::runtime_error(path.string() + ": missing; odtk export --to tensorrt writes it");
+    return nlohmann::json::parse(beside)["spec"]["input"];
+}
+
 int main(int argc, char** argv) try {
     if (argc != 3) throw std::runtime_error("usage: detect_tensorrt ENGINE.plan IMAGE");
     std::ifstream file(argv[1], std::ios::binary);
@@ -51,9 +61,9 @@ int main(int argc, char** argv) try {
     const std::unique_ptr<nvinfer1::IExecutionContext> context(engine ? engine->createExecutionContext() : nullptr);
     if (!context) throw std::runtime_error(std::string(argv[1]) + ": cannot be loaded here");
 
-    // odtk keeps its metadata in the engine's name. The image is the first of the smallest batch.
+    // The image is the first of the smallest batch.
     const auto shape = engine->getProfileShape("pixels", 0, nvinfer1::OptProfileSelector::kMIN);
-    const Canvas canvas = prepare(argv[2], nlohmann::json::parse(engine->getName())["input"], shape.d[1], shape.d[2]);
+    const Canvas canvas = prepare(argv[2], input_spec(*engine, argv[1]), shape.d[1], shape.d[2]);
     context->setInputShape("pixels", shape);
     Tensor<uint8_t> pixels(*context, "pixels");
     Tensor<float> boxes(*context, "boxes"), scores(*context, "scores");

@@ -16,10 +16,11 @@ __all__ = ["ExportSettings", "export"]
 def export(model: PathLike, out: PathLike, **options: Any) -> "ExportResult":
     """Write `out`, and compare its answers with the model's. The options are the fields of `ExportSettings`."""
     from odtk.deploy.plan import check_settings, plan_export
+    from odtk.inference.runtimes.onnx import import_onnxruntime
 
     plan = plan_export(Path(model), Path(out), check_settings(ExportSettings(**options)))
-    for module in ("onnx", "onnxruntime"):
-        require(module, "onnx")
+    require("onnx", "onnx")
+    import_onnxruntime()
     from odtk.deploy.pipeline import run_export
 
     return run_export(plan)

@@ -7,7 +7,7 @@ from odtk.inference.runtimes.onnx import OnnxRuntime
 from odtk.inference.runtimes.torch import TorchRuntime
 from odtk.models.checkpoint import Checkpoint, save_checkpoint
 from odtk.models.network import Network, build_body
-from odtk.models.optimize.fold import list_steps
+from odtk.models.optimize.fold import fold_layers
 from odtk.spec import AnchorSpec, Category, InputSpec, ModelSpec, Size
 from tests.exports import TINY_CHECKPOINT, assert_same
 
@@ -26,7 +26,7 @@ def untrained(path, spec):
     pixels = torch.randn(2, *given.height_width, given.bands) * torch.tensor(given.std) + torch.tensor(given.mean)
     network.train()(pixels)
     body = network.eval().body
-    checkpoint = Checkpoint(spec, body.state_dict(), list_steps(body))
+    checkpoint = Checkpoint(spec, body.state_dict(), fold_layers(body))
     save_checkpoint(checkpoint, path)
     return checkpoint, pixels[:1].clip(0, 255 if given.dtype == "uint8" else None).numpy().astype(given.dtype)
 

@@ -156,7 +156,7 @@ def test_the_shipped_requirements_decode_each_kind_of_file(server, grpc, cars, o
     tifffile.imwrite(tmp_path / "a.tif", image, compression="lzw", tile=(64, 64))
     for name in ("a.jpg", "a.webp"):
         cv2.imwrite(tmp_path / name, image[..., ::-1])
-    for path in tmp_path.iterdir():
+    for path in sorted(tmp_path.iterdir(), key=lambda path: path.suffix == ".tif"):
         assert_same(detections(ask(client, "cars", path.read_bytes())), odtk.Detector.load(onnx_file)(path))
 
 

@@ -5,12 +5,11 @@ from importlib.util import find_spec
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import odtk
 from odtk.images import read_image
-from odtk.inference.runtimes.onnx import OnnxRuntime, open_session
+from odtk.inference.runtimes.onnx import OnnxRuntime, import_onnxruntime, open_session
 from odtk.spec import Size
 from tests.exports import TINY_EXPORT, assert_same, exported, load, need, pictures, reference
 
@@ -20,8 +19,14 @@ def onnx_file(cars_model, tmp_path_factory):
     return exported(cars_model, tmp_path_factory.getbasetemp())
 
 
-def test_infer_runs_without_torch(onnx_file, cars, cars_model, tmp_path):
-    code = "import sys; from odtk.cli import main; main(); assert not {'torch', 'onnx'} & set(sys.modules)"
+def test_infer_runs_without_torch_or_telemetry(onnx_file, cars, cars_model, tmp_path):
+    code = """if True:
+        import os, sys
+        from odtk.cli import main
+        os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+        main()
+        assert not {"torch", "onnx"} & set(sys.modules) and os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+    """
     image, out = pictures(cars)[0], tmp_path / "found.json"
     subprocess.run([sys.executable, "-c", code, "infer", onnx_file, "--images", image, "--output", out], check=True)
     assert len(json.loads(out.read_text())["annotations"]) == len(reference(cars_model)(image))
@@ -63,7 +68,7 @@ def test_smaller_images_run_at_their_own_size_whatever_their_pixels(onnx_file, c
 
 
 def test_cuda_libraries_are_loaded_before_the_session_is_made(monkeypatch):
-    calls = []
+    calls, onnxruntime = [], import_onnxruntime()
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: calls.append("preload"))
     monkeypatch.setattr(onnxruntime, "InferenceSession", lambda _model, _options, chosen: calls.append(len(chosen)))

@@ -43,7 +43,7 @@ def _resizes_by_a_factor(node: onnx.NodeProto) -> bool:
 def convert_network(network: Network, size: Size) -> NetworkGraphs:
     input_shape = (1, network.spec.input.bands, size.height, size.width)
     if isinstance(network.body, FoldedBody):
-        body = _write_steps(network.body, input_shape)
+        body = _write_layers(network.body, input_shape)
     else:
         try:
             body = export_module(network.body, [torch.zeros(input_shape)])
@@ -71,20 +71,20 @@ def convert_network(network: Network, size: Size) -> NetworkGraphs:
     )
 
 
-def _write_steps(body: FoldedBody, input_shape: tuple[int, ...]) -> onnx.GraphProto:
+def _write_layers(body: FoldedBody, input_shape: tuple[int, ...]) -> onnx.GraphProto:
     """A folded body already is a list of ONNX operators, so it needs no exporter. Its outputs' shapes are filled in."""
     graph = Graph()
     values, maps = [Value(graph, input_name(0))], []
-    for index, step in enumerate(body.steps, 1):
-        x, *others = (values[source] for source in step.inputs)
-        window = {"strides": [step.stride] * 2, "pads": [step.padding] * 4}
-        graph.scope = f"/convs.{index}" if step.op == "conv" else ""
-        match step.op:
+    for number, layer in enumerate(body.layers, 1):
+        x, *others = (values[source] for source in layer.inputs)
+        window = {"strides": [layer.stride] * 2, "pads": [layer.padding] * 4}
+        graph.scope = f"/convs.{number}" if layer.op == "conv" else ""
+        match layer.op:
             case "conv":
-                weight, bias = (body.convs[str(index)].get_buffer(name).numpy() for name in ("weight", "bias"))
-                x = graph.op("Conv", x, weight, bias, kernel_shape=weight.shape[2:], group=step.groups, **window)
+                weight, bias = (body.convs[str(number)].get_buffer(name).numpy() for name in ("weight", "bias"))
+                x = graph.op("Conv", x, weight, bias, kernel_shape=weight.shape[2:], group=layer.groups, **window)
                 x = x + others[0] if others else x
-                x = graph.op("Relu", x) if step.relu else x
+                x = graph.op("Relu", x) if layer.relu else x
             case "add":
                 x = x + others[0]
             case "relu":
@@ -95,11 +95,11 @@ def _write_steps(body: FoldedBody, input_shape: tuple[int, ...]) -> onnx.GraphPr
                 nearest = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
                 x = graph.op("Resize", x, None, [1.0, 1.0, 2.0, 2.0], **nearest)
             case "pool":
-                x = graph.op("MaxPool", x, kernel_shape=[step.size] * 2, **window)
+                x = graph.op("MaxPool", x, kernel_shape=[layer.size] * 2, **window)
             case "output":
                 maps = [x, *others]
             case _:
-                raise NotImplementedError(step.op)
+                raise NotImplementedError(layer.op)
         values.append(x)
     written = graph.finish(
         [declare(input_name(0), np.float32, ["batch", *input_shape[1:]])],

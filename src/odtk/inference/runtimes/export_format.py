@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from odtk._utils.fork import guard_thread_pools
 from odtk.detections import Detections
 from odtk.errors import OdtkError, option
 from odtk.inference.runtimes.base import CapacityReached
@@ -124,6 +125,7 @@ class ExportedRuntime(ABC):
     """A `Runtime` for an exported model. A subclass only has to run the graph."""
 
     def __init__(self, info: ExportInfo, on_gpu: bool) -> None:
+        guard_thread_pools()
         self.info, self.spec = info, info.spec
         self.fixed_size: Size | None = info.size
         self.min_score_threshold = info.score_threshold

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from odtk._utils.atomic import PathLike
 from odtk._utils.cpu import usable_cores
+from odtk._utils.fork import never_destroy_in_child
 from odtk.errors import OdtkError, option, require
 from odtk.inference.runtimes.export_format import (
     INPUT,
@@ -31,11 +32,17 @@ def load(model: PathLike, device: str | None) -> ExportedRuntime:
     return OpenVinoRuntime(model) if device == "openvino" else OnnxRuntime(model, device)
 
 
+def import_onnxruntime() -> Any:
+    """Its official builds send usage data to Microsoft, unless this variable is set before they start."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return require("onnxruntime", "onnx")
+
+
 def open_session(
     model: PathLike | bytes, device: str | None = None, spin: bool = True, integer_kernels: bool = True
 ) -> Any:
     """A session on this device, or else on the GPU where ONNX Runtime has one. Without `spin`, idle threads sleep."""
-    ort = require("onnxruntime", "onnx")
+    ort = import_onnxruntime()
     kind, _, index = (device or "").partition(":")
     if kind not in ("", "cpu", "cuda") or (index and not index.isdecimal()):
         raise OdtkError(f"{option('device', device)}: an ONNX file runs on cpu, openvino, cuda or cuda:N")
@@ -56,6 +63,7 @@ def open_session(
         if isinstance(model, bytes):
             raise  # a graph that odtk has just built
         raise OdtkError(f"{model}: ONNX Runtime cannot load it: {' '.join(str(error).split())}") from error
+    never_destroy_in_child(session)
     if kind == "cuda" and _CUDA not in session.get_providers():
         raise OdtkError(
             f"{option('device', device)}: needs an NVIDIA GPU, and onnxruntime-gpu installed in place of onnxruntime"

@@ -1,7 +1,11 @@
 """Triton's Python backend runs this: image files in, boxes in their own pixels out. `odtk/` lies beside it."""
 
+import io
 import json
+import os
 from collections import defaultdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -9,8 +13,7 @@ import triton_python_backend_utils as triton
 
 from odtk.detections import Detections
 from odtk.errors import OdtkError
-from odtk.images import decode_image
-from odtk.images.preprocess import check_pixels
+from odtk.images.codecs import is_tiff
 from odtk.inference import Detector
 from odtk.inference.runtimes.export_format import (
     INPUT,
@@ -54,8 +57,8 @@ def _response(found: list[Detections]) -> Any:
     return triton.InferenceResponse(tensors)
 
 
-def _refusal(error: OdtkError) -> Any:
-    return triton.InferenceResponse(error=triton.TritonError(str(error), triton.TritonError.INVALID_ARG))
+def _refusal(message: str) -> Any:
+    return triton.InferenceResponse(error=triton.TritonError(message, triton.TritonError.INVALID_ARG))
 
 
 def _score_threshold(request: Any) -> float | None:
@@ -67,33 +70,41 @@ def _score_threshold(request: Any) -> float | None:
         raise OdtkError(f"score_threshold {given!r}: must be a number") from None
 
 
+def _save_images(request: Any, folder: Path) -> list[Path]:
+    """Given files, a `Detector` reads large ones by windows, and heeds their nodata and their metres per pixel."""
+    folder.mkdir()
+    paths = []
+    for index, content in enumerate(triton.get_input_tensor_by_name(request, "image").as_numpy().ravel()):
+        name = f"image {index}"
+        paths.append(folder / (f"{name}.tif" if is_tiff(io.BytesIO(content), name) else name))
+        paths[-1].write_bytes(content)
+    return paths
+
+
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
         given = {key: each["string_value"] for key, each in json.loads(arguments["model_config"])["parameters"].items()}
         self.network = _ServedNetwork(decode_info(given[METADATA_KEY], arguments["model_name"]), given["network"])
 
-    def _images(self, request: Any) -> list[np.ndarray]:
-        files = triton.get_input_tensor_by_name(request, "image").as_numpy().ravel()
-        return [check_pixels(decode_image(data), self.network.spec.input, "image") for data in files]
-
-    def _detect(self, requests: list[list[np.ndarray]], score_threshold: float | None) -> list[Any]:
+    def _detect(self, requests: list[list[Path]], score_threshold: float | None) -> list[Any]:
         """One response for each request's images. If the batch fails they run apart, so only the one at fault does."""
         try:
-            found = Detector(self.network, score_threshold).stream(image for images in requests for image in images)
-            return [_response([next(found) for _ in images]) for images in requests]
+            found = Detector(self.network, score_threshold).stream(path for paths in requests for path in paths)
+            return [_response([next(found) for _ in paths]) for paths in requests]
         except OdtkError as error:
             if len(requests) == 1:
-                return [_refusal(error)]
-            return [self._detect([images], score_threshold)[0] for images in requests]
+                return [_refusal(str(error).replace(f"{requests[0][0].parent}{os.sep}", ""))]
+            return [self._detect([paths], score_threshold)[0] for paths in requests]
 
     def execute(self, requests: list[Any]) -> list[Any]:
         responses = {}
-        by_threshold: defaultdict[float | None, dict[int, list[np.ndarray]]] = defaultdict(dict)
-        for index, request in enumerate(requests):
-            try:
-                by_threshold[_score_threshold(request)][index] = self._images(request)
-            except OdtkError as error:
-                responses[index] = _refusal(error)
-        for score_threshold, images in by_threshold.items():
-            responses.update(zip(images, self._detect(list(images.values()), score_threshold), strict=True))
+        by_threshold: defaultdict[float | None, dict[int, list[Path]]] = defaultdict(dict)
+        with TemporaryDirectory() as folder:
+            for index, request in enumerate(requests):
+                try:
+                    by_threshold[_score_threshold(request)][index] = _save_images(request, Path(folder, str(index)))
+                except OdtkError as error:
+                    responses[index] = _refusal(str(error))
+            for score_threshold, paths in by_threshold.items():
+                responses.update(zip(paths, self._detect(list(paths.values()), score_threshold), strict=True))
         return [responses[index] for index in range(len(requests))]
