@@ -15,11 +15,11 @@ def train(model: Path, /, *, settings: Annotated[training.TrainingSettings, Para
     Parameters
     ----------
     model
-        The checkpoint to write. If it exists, training resumes from it.
+        The checkpoint to write. If it exists, training resumes from it, or with new labels goes on from its weights.
     """
-    outcome = training.train(model, **vars(settings))
+    result = training.train(model, **vars(settings))
     if os.environ.get("RANK", "0") == "0":
         print(
-            f"{outcome.model}: {outcome.iterations} steps in {outcome.seconds / 60:.1f} minutes; "
-            f"validation AP50 {outcome.ap50:.3f}, AP {outcome.ap:.3f}"
+            f"{result.model}: {result.iterations} steps in {result.seconds / 60:.1f} minutes; "
+            f"validation AP50 {result.ap50:.3f}, AP {result.ap:.3f}"
         )

@@ -1,1 +1,5 @@
-"""From labelled images to training batches: choosing where to look, augmenting, and loading."""
+"""From labelled images to training batches.
+
+`dataset` and `split` say which images there are. `sampler` plans each sample, with the random choices of `augment`.
+`batch` draws the plans from the images in `cache` and applies `mixup`. `loader` or `dali` feeds the training loop.
+"""

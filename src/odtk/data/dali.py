@@ -10,23 +10,25 @@ import numpy as np
 import torch
 
 from odtk._utils.cpu import usable_cores
+from odtk.data.batch import Batch, BatchMaker
 from odtk.data.dataset import Dataset
-from odtk.data.loader import Batch, Share, label_batch
-from odtk.data.sampler import Plan, Sampler
-from odtk.errors import OdtkError, require
+from odtk.data.sampler import SamplePlan
+from odtk.errors import OdtkError, option, require
 from odtk.images import image_size, read_image
-from odtk.spec import InputSpec
+from odtk.spec import InputSpec, Size
 
 _JPEG, _PNG, _BMP, _WEBP = b"\xff\xd8", b"\x89PNG", b"BM", b"RIFF"
-_PNG_DEPTH = 24  # the header's byte that counts a band's bits
+_PNG_DEPTH_OFFSET = 24  # of the header's byte that counts a band's bits
 
 
 def _encoded(path: Path) -> np.ndarray:
     """A file's bytes, provided that DALI decodes it to the pixels that `read_image` gives."""
     image_size(path)  # names a file that is missing or no image
     data = path.read_bytes()
-    if not data.startswith((_JPEG, _PNG, _BMP, _WEBP)) or (data.startswith(_PNG) and data[_PNG_DEPTH] > 8):
-        raise OdtkError(f"{path}: --with-dali reads 8-bit JPEG, PNG, BMP and WebP only; leave it out for this image")
+    if not data.startswith((_JPEG, _PNG, _BMP, _WEBP)) or (data.startswith(_PNG) and data[_PNG_DEPTH_OFFSET] > 8):
+        raise OdtkError(
+            f"{path}: {option('with_dali', True)} reads 8-bit JPEG, PNG, BMP and WebP only; leave it out for this image"
+        )
     if data.startswith(_JPEG) and data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda"):
         read_image(path)  # its last scan has no end, and DALI would fill in the rest
     return np.frombuffer(data, np.uint8)
@@ -39,13 +41,13 @@ def _run(
     batch: int,
     device: torch.device,
 ) -> Iterator[Any]:
-    """Decode each feed's files and pass them, with its `inputs` further lists, through `graph`. DALI works ahead."""
+    """Decode each feed's files and pass them, with its `inputs` further lists, through `graph`. DALI prefetches."""
     dali, on_gpu = require("nvidia.dali", "dali"), device.type == "cuda"
-    under_way: deque[Sequence[Path]] = deque()
+    in_flight: deque[Sequence[Path]] = deque()
 
     def source() -> Iterator[list[list[np.ndarray]]]:
         for paths, others in feeds:
-            under_way.append(paths)
+            in_flight.append(paths)
             yield [[_encoded(path) for path in paths], *others]
 
     pipeline = dali.Pipeline(batch, min(usable_cores(), 8), (device.index or 0) if on_gpu else None)
@@ -59,15 +61,15 @@ def _run(
         except StopIteration:
             return
         except RuntimeError as error:
-            for path in itertools.chain(*under_way):  # DALI does not say which file it could not read
+            for path in itertools.chain(*in_flight):  # DALI does not say which file it could not read
                 read_image(path)
-            raise OdtkError(f"--with-dali: {str(error).strip()[:500]}") from error
-        under_way.popleft()
+            raise OdtkError(f"{option('with_dali', True)}: {str(error).strip()[:500]}") from error
+        in_flight.popleft()
         yield result
 
 
 def dali_images(paths: Iterable[Path], device: torch.device | str) -> Iterator[np.ndarray]:
-    """Each file as upright (H, W, 3) RGB."""
+    """Each file as (H, W, 3) RGB, with its EXIF orientation applied."""
     feeds = (([Path(path)], ()) for path in paths)
     for result in _run(feeds, lambda _, images: images, 0, 1, torch.device(device)):
         yield np.array(result.as_cpu()[0])
@@ -77,45 +79,52 @@ def check_dali(spec: InputSpec) -> None:
     """Refuse before any work what DALI cannot do."""
     require("nvidia.dali", "dali")
     if (spec.dtype, spec.bands) != ("uint8", 3):
-        raise OdtkError(f"--with-dali takes 8-bit grey or colour images, not {spec.bands} band(s) of {spec.dtype}")
+        raise OdtkError(
+            f"{option('with_dali', True)} takes 8-bit grey or colour images, not {spec.bands} band(s) of {spec.dtype}"
+        )
 
 
-def dali_batches(
-    sampler: Sampler, dataset: Dataset, share: Share, first: int, device: torch.device
-) -> Generator[Batch, None, None]:
-    """As `load_batches`, with the pixels on `device`. The sampler's plans move the boxes, so they are the same."""
-    spec = sampler.spec.input
-    uint8 = require("nvidia.dali", "dali").types.UINT8
-    planned: deque[list[Plan]] = deque()
+class DaliLoader:
+    """A `Loader` whose pixels are on `device`. The sampler's plans move the boxes, so the samples are the same."""
 
-    def sample(plan: Plan, canvas: tuple[int, int]) -> list[np.ndarray]:
-        size, shrunk = sampler.sizes[plan.image], min(sampler.scales[plan.image], 1)
-        dataset.check(plan.image)
-        small = (size[::-1] * shrunk).round().clip(min=1)
-        values = small, small / shrunk, plan.matrix / (shrunk, shrunk, 1), canvas[::-1], plan.tint
-        return [np.array(each, np.float32) for each in values]
+    def __init__(self, makers: Sequence[BatchMaker], dataset: Dataset, device: torch.device) -> None:
+        self.spec = makers[0].sampler.spec.input
+        check_dali(self.spec)
+        self.makers, self.dataset, self.device = makers, dataset, device
 
-    def feeds() -> Iterator[tuple[list[Path], list[list[np.ndarray]]]]:
-        for iteration in itertools.count(first):
-            plans, canvas = share.plans(sampler, iteration)
-            planned.append(plans)
-            columns = zip(*(sample(plan, canvas) for plan in plans), strict=True)
-            yield [dataset.paths[plan.image] for plan in plans], [list(column) for column in columns]
+    def batches(self, stage: int, first: int) -> Generator[Batch, None, None]:
+        maker = self.makers[stage]
+        planned: deque[list[SamplePlan]] = deque()
 
-    def augment(fn: Any, images: Any, size: Any, extent: Any, matrix: Any, canvas: Any, tint: Any) -> Any:
+        def feeds() -> Iterator[tuple[list[Path], list[list[np.ndarray]]]]:
+            for iteration in itertools.count(first):
+                plans, canvas = maker.plans(iteration)
+                planned.append(plans)
+                columns = zip(*(self._arguments(maker, plan, canvas) for plan in plans), strict=True)
+                yield [self.dataset.paths[plan.image] for plan in plans], [list(column) for column in columns]
+
+        results = _run(feeds(), self._augment, inputs=5, batch=maker.shard_size, device=self.device)
+        for iteration, result in enumerate(results, first):
+            pixels = torch.stack([torch.from_dlpack(image) for image in result])
+            yield maker.finish(pixels, planned.popleft(), iteration)
+
+    def _arguments(self, maker: BatchMaker, plan: SamplePlan, canvas: Size) -> list[np.ndarray]:
+        """One sample's arguments for `_augment`. DALI's sizes are height, then width."""
+        self.dataset.check_size(plan.image)
+        scale = min(maker.sampler.scales[plan.image], 1)
+        size = (maker.sampler.sizes[plan.image][::-1] * scale).round().clip(min=1)
+        arguments = size, size / scale, plan.affine / (scale, scale, 1), canvas[::-1], plan.colour_jitter
+        return [np.array(each, np.float32) for each in arguments]
+
+    def _augment(self, fn: Any, images: Any, size: Any, extent: Any, affine: Any, canvas: Any, colour: Any) -> Any:
         images = fn.resize(images, size=size, roi_start=[0.0, 0.0], roi_end=extent)  # a warp alone would alias
         bands = [  # a warp has one fill value for all its bands
             fn.warp_affine(
-                images[:, :, band : band + 1], matrix=matrix, size=canvas, inverse_map=False, fill_value=fill
+                images[:, :, band : band + 1], matrix=affine, size=canvas, inverse_map=False, fill_value=fill
             )
-            for band, fill in enumerate(spec.fill.tolist())
+            for band, fill in enumerate(self.spec.fill.tolist())
         ]
-        return fn.coord_transform(fn.cat(*bands, axis=2), MT=tint, dtype=uint8)
+        return fn.coord_transform(fn.cat(*bands, axis=2), MT=colour, dtype=require("nvidia.dali", "dali").types.UINT8)
 
-    def batches() -> Generator[Batch, None, None]:
-        results = _run(feeds(), augment, 5, len(range(share.batch)[share.rank :: share.processes]), device)
-        for iteration, result in enumerate(results, first):
-            pixels = torch.stack([torch.from_dlpack(image) for image in result])
-            yield label_batch(pixels, sampler, planned.popleft(), iteration * share.batch)
-
-    return batches()
+    def close(self) -> None:
+        """Each stage's pipeline ends with its generator."""

@@ -1,6 +1,8 @@
 """Labels together with their image files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -8,10 +10,14 @@ import msgspec
 import numpy as np
 
 from odtk._utils.atomic import PathLike
-from odtk.detections import LabelSet
 from odtk.errors import OdtkError
-from odtk.images import image_size, locate_images, read_image
-from odtk.images.windows import unchecked
+from odtk.formats import where
+from odtk.geometry import paired_iou
+from odtk.images import Window, image_size, locate_images, open_image
+from odtk.labels import LabelSet
+from odtk.spec import Category, InputSpec
+
+WINDOWED_PIXELS = 1 << 26  # a larger TIFF is only ever read by windows
 
 
 @dataclass(frozen=True)
@@ -36,40 +42,59 @@ class Dataset:
     @property
     def sizes(self) -> np.ndarray:
         """(N, 2) widths and heights."""
-        return np.array([(image.width, image.height) for image in self.labels.images])
+        return np.array([(image.width, image.height) for image in self.labels.images]).reshape(-1, 2)
 
     @property
     def counted(self) -> np.ndarray:
         """A mask of the objects to be learnt, as opposed to crowds and ignored regions."""
         return ~(self.labels.crowd | self.labels.ignore) & (self.labels.boxes[:, 2:4].min(1) > 0)
 
-    def check(self, index: int) -> None:
+    @property
+    def labelled(self) -> np.ndarray:
+        """A mask of the images that have an object to be learnt."""
+        return np.bincount(self.labels.image_index[self.counted], minlength=len(self)) > 0
+
+    @cached_property
+    def fraction_in_image(self) -> np.ndarray:
+        """For each object, how much of its box lies inside its image."""
+        sizes = self.sizes[self.labels.image_index]
+        return paired_iou(self.labels.boxes, np.column_stack([sizes / 2, sizes, np.zeros(len(sizes))]), over="first")
+
+    def is_windowed(self, index: int) -> bool:
+        image = self.labels.images[index]
+        return image.width * image.height > WINDOWED_PIXELS and self.paths[index].suffix.lower() in (".tif", ".tiff")
+
+    def check_size(self, index: int) -> None:
         """Read an image's header, and compare it with the labels."""
         (width, height), image = image_size(self.paths[index]), self.labels.images[index]
-        if (width, height) != (image.width, image.height):
-            raise OdtkError(
-                f"{self.paths[index]}: is {width} x {height}, but {self.labels.source} says "
-                f"{image.width} x {image.height}, so its boxes would be in the wrong places"
+        if (width, height) == (image.width, image.height):
+            return
+        message = (
+            f"{self.paths[index]}: is {width} x {height}, but {self.labels.source} says "
+            f"{image.width} x {image.height}, so its boxes would be in the wrong places"
+        )
+        if (height, width) == (image.width, image.height):
+            message += (
+                ". odtk applies a photo's EXIF orientation; if the labels were drawn without it, remove that tag from "
+                "the photo"
             )
+        raise OdtkError(message)
 
-    def read(self, index: int, bands: int | None = None) -> np.ndarray:
-        """A whole image, as inference would see it."""
-        self.check(index)
-        image = self.labels.images[index]
-        with unchecked(self.paths[index], bands) as read:
-            pixels = read(0, 0, image.width, image.height)
-        return np.zeros_like(read_image(self.paths[index])[..., :bands]) if pixels is None else pixels
+    def read(self, index: int, spec: InputSpec, window: Window | None = None) -> np.ndarray | None:
+        """An image or a window of it, as inference would see it. None if all of it is nodata."""
+        self.check_size(index)
+        with open_image(self.paths[index], spec) as reader:
+            return reader.read(window)
 
     def subset(self, images: np.ndarray) -> Self:
-        return replace(self, labels=self.labels.subset(images), paths=[self.paths[i] for i in images])
+        return replace(self, labels=self.labels.subset(images), paths=[self.paths[index] for index in images])
 
-    def split(self, seed: int) -> tuple[Self, Self]:
-        """Hold out a twentieth of the images, at most 200. Under 20 images, all serve for both parts."""
-        order = np.random.default_rng(seed).permutation(len(self))
-        labelled = np.isin(order, self.labels.image_index[self.counted])
-        held = min(len(self) // 20, 200, labelled.sum() // 10)
-        if not held:
-            return self, self
-        first = int(labelled.argmax())
-        order[[0, first]] = order[[first, 0]]  # so that there is something to score
-        return self.subset(np.sort(order[held:])), self.subset(np.sort(order[:held]))
+    def with_classes(self, categories: Sequence[Category], matches: Sequence[int | None]) -> Self:
+        """The same data, labelled with a model's `categories`. `matches` gives each present class's index there."""
+        labels = self.labels
+        renumbered = np.array([-1 if index is None else index for index in matches], np.int64)[labels.labels]
+        if len(unknown := np.flatnonzero((renumbered < 0) & ~labels.ignore)):
+            name = labels.categories[labels.labels[unknown[0]]].name
+            names = [each.name for each in categories]
+            raise OdtkError(f"{where(labels, unknown[0])}: class {name!r} is not among the training labels' {names}")
+        return replace(self, labels=replace(labels, categories=categories, labels=renumbered.clip(min=0)))

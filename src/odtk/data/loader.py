@@ -1,101 +1,81 @@
-"""Batches of augmented samples, made by OpenCV in this process or in forked workers."""
+"""Endless batches for the training loop, drawn in this process or prefetched from workers."""
 
 import itertools
-import signal
-import sys
-from collections.abc import Generator
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol
 
 import cv2
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
 
-from odtk.data.augment import warp
-from odtk.data.cache import ImageStore
-from odtk.data.mixup import mix
-from odtk.data.sampler import Plan, Sampler
-from odtk.errors import OdtkError
+from odtk.data import workers
+from odtk.data.batch import Batch, BatchMaker
+from odtk.data.cache import ImageCache
 
-
-class Batch(NamedTuple):
-    pixels: torch.Tensor  # (B, H, W, C), in the images' own type
-    # (N, 11): a box; its class, or -1 if it is to be ignored; which sample it is in; that sample's 2 x 2 turn and zoom
-    objects: torch.Tensor
+PREFETCH_PER_WORKER = 2  # batches
 
 
-class Share(NamedTuple):
-    """Which samples of each whole batch are this process's."""
+class Loader(Protocol):
+    """Made from one `BatchMaker` for each stage of training."""
 
-    batch: int
-    rank: int = 0
-    processes: int = 1
+    def batches(self, stage: int, first: int) -> Generator[Batch, None, None]:
+        """A stage's batches without end, from iteration `first` on."""
 
-    def plans(self, sampler: Sampler, iteration: int) -> tuple[list[Plan], tuple[int, int]]:
-        """This process's plans, and the width and height of the canvas that holds any of the whole batch."""
-        numbers = range(iteration * self.batch, (iteration + 1) * self.batch)
-        if sampler.crop:
-            return [sampler.plan(number) for number in numbers[self.rank :: self.processes]], (sampler.crop,) * 2
-        plans = [sampler.plan(number) for number in numbers]
-        return plans[self.rank :: self.processes], (max(p.size[0] for p in plans), max(p.size[1] for p in plans))
+    def close(self) -> None: ...
 
 
-def label_batch(pixels: torch.Tensor, sampler: Sampler, plans: list[Plan], first_number: int) -> Batch:
-    """Join the pixels that were drawn to these plans with their objects, and mix some of the samples."""
-    rows = []
-    for image, plan in enumerate(plans):
-        boxes, labels, learnt = sampler.objects(plan)
-        pose = np.tile([image, *plan.matrix[:, :2].ravel() / sampler.scales[plan.image]], (len(boxes), 1))
-        rows.append(np.column_stack([boxes, np.where(learnt, labels, -1), pose]))
-    objects = torch.from_numpy(np.concatenate(rows, dtype=np.float32))
-    rng = np.random.default_rng([sampler.seed, first_number, 2])
-    return Batch(pixels, mix(pixels, objects, sampler.mixed_share(first_number), rng))
+def open_loader(makers: Sequence[BatchMaker], cache: ImageCache, worker_count: int, device: torch.device) -> Loader:
+    if worker_count and workers.SUPPORTED:
+        return WorkerLoader(makers, cache, worker_count, device)
+    return InProcessLoader(makers, cache)
 
 
-class _Batches(Dataset[Batch | OdtkError]):
-    def __init__(self, sampler: Sampler, store: ImageStore, share: Share) -> None:
-        self.sampler, self.store, self.share = sampler, store, share
+class InProcessLoader:
+    def __init__(self, makers: Sequence[BatchMaker], cache: ImageCache) -> None:
+        self.makers, self.cache = makers, cache
+        self._opencv_threads = cv2.getNumThreads()
+        cv2.setNumThreads(0)  # its threads lose time on pictures this small
 
-    def __getitem__(self, iteration: int) -> Batch | OdtkError:
-        plans, size = self.share.plans(self.sampler, iteration)
-        spec = self.store.spec
-        pixels = np.empty((len(plans), size[1], size[0], spec.bands), spec.dtype)
-        for canvas, plan in zip(pixels, plans, strict=True):
-            try:
-                stored = self.store[plan.image]
-            except OdtkError as error:
-                return error  # raised in a worker, its message would become a traceback
-            shrunk = self.store.scales[plan.image]
-            canvas[:] = warp(stored, plan.matrix / (shrunk, shrunk, 1), plan.tint, size, spec)
-        return label_batch(torch.from_numpy(pixels), self.sampler, plans, iteration * self.share.batch)
+    def batches(self, stage: int, first: int) -> Generator[Batch, None, None]:
+        for iteration in itertools.count(first):
+            yield self.makers[stage].draw(iteration, self.cache)
+
+    def close(self) -> None:
+        cv2.setNumThreads(self._opencv_threads)
 
 
-def load_batches(
-    sampler: Sampler, store: ImageStore, share: Share, first: int, workers: int, pin: bool
-) -> Generator[Batch, None, None]:
-    """Batches without end, from iteration `first` on."""
-    workers = workers if sys.platform == "linux" else 0  # elsewhere each worker would need its own copy of the store
-    batches = _Batches(sampler, store, share)
-    sampler.objects(sampler.plan(0))  # load the compiled kernels once, before forking
+class WorkerLoader:
+    """The workers take the iterations in turn. Each has a thread here, which receives its batches."""
 
-    def start_worker(_: int) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the training loop, which saves and then stops
-        store.room //= workers
+    def __init__(self, makers: Sequence[BatchMaker], cache: ImageCache, count: int, device: torch.device) -> None:
+        makers[0].sampler.objects(makers[0].sampler.plan(0))  # compile the kernels once, not in every worker
+        self.device = device
+        self.workers = workers.start_workers(count, makers, cache)
+        self._threads = [ThreadPoolExecutor(1, "odtk-loader") for _ in self.workers]
 
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(0)  # its pool does not survive a fork, and loses on pictures this small
-    try:
-        for batch in DataLoader(
-            batches,
-            batch_size=None,
-            sampler=itertools.count(first),
-            num_workers=workers,
-            pin_memory=pin,
-            worker_init_fn=start_worker,
-            multiprocessing_context="fork" if workers else None,
-        ):
-            if isinstance(batch, OdtkError):
-                raise batch
-            yield batch
-    finally:
-        cv2.setNumThreads(threads)
+    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | torch.Tensor:
+        """For a GPU, in pinned memory, from which it copies while Python goes on."""
+        if self.device.type != "cuda":
+            return np.empty(shape, dtype)
+        with torch.cuda.device(self.device):
+            return torch.empty(shape, dtype=getattr(torch, dtype.name), pin_memory=True)
+
+    def batches(self, stage: int, first: int) -> Generator[Batch, None, None]:
+        prefetched: deque[Future[Batch]] = deque()
+        try:
+            for iteration in itertools.count(first):
+                turn = iteration % len(self.workers)
+                prefetched.append(self._threads[turn].submit(self.workers[turn].draw, stage, iteration, self._allocate))
+                if len(prefetched) > PREFETCH_PER_WORKER * len(self.workers):
+                    yield prefetched.popleft().result()
+        finally:
+            for future in prefetched:
+                future.cancel()
+
+    def close(self) -> None:
+        for worker, thread in zip(self.workers, self._threads, strict=True):
+            worker.kill()
+            thread.shutdown(cancel_futures=True)
+            worker.close()

@@ -1,47 +1,57 @@
-"""Making one sample of two. Both work in place on the pixels, and return the batch's new list of objects."""
+"""Mixup and mosaic, which each make one sample of two.
+
+All functions change the batch's pixels (B, H, W, C) in place, and return its new objects.
+"""
+
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from odtk.data.objects import Objects, join_objects
 from odtk.geometry import to_corners
 
+type Pixels = Any  # a NumPy array, or DALI's 8-bit tensor on any device
 
-def _moved(objects: Tensor, source: int, count: int, target: int) -> Tensor:
-    """Copies of the objects of `count` samples from `source` on, as those of the samples from `target` on."""
-    copies = objects[(objects[:, 6] >= source) & (objects[:, 6] < source + count)]
-    copies[:, 6] += target - source
-    return copies
+SEAM_RANGE = 0.3, 0.7  # where a mosaic's seam may lie, as fractions of the sample's side
 
 
-def blend(pixels: Tensor, objects: Tensor, count: int) -> Tensor:
-    """Lay the last `count` samples over the first, which keeps a model from learning its images by heart."""
+def _copied(objects: Objects, source: int, count: int, target: int) -> Objects:
+    """The objects of `count` samples from `source` on, as those of the samples from `target` on."""
+    copies = objects.select((objects.samples >= source) & (objects.samples < source + count))
+    return copies._replace(samples=copies.samples + target - source)
+
+
+def mixup(pixels: Pixels, objects: Objects, count: int) -> Objects:
+    """Average the first `count` samples with the last, which keeps a model from memorising its images."""
     first, last = pixels[:count], pixels[len(pixels) - count :]
-    if pixels.dtype == torch.uint8:  # the mean, rounded down, without leaving eight bits
-        first.copy_((first & last) + ((first ^ last) >> 1))
+    if pixels.itemsize == 1:  # the mean, rounded down, without leaving eight bits
+        first[:] = (first & last) + ((first ^ last) >> 1)
     else:
-        first.copy_((first.float() + last.float()) / 2)
-    return torch.cat([objects, _moved(objects, len(pixels) - count, count, 0)])
+        first[:] = (first.astype(np.float32) + last.astype(np.float32)) / 2
+    return join_objects([objects, _copied(objects, len(pixels) - count, count, 0)])
 
 
-def splice(pixels: Tensor, objects: Tensor, target: int, source: int, axis: int, cut: int) -> Tensor:
-    """Give one sample another's pixels from `cut` on in x (axis 0) or y, as at a seam in a mosaic or an orthophoto."""
-    past = (slice(None), slice(cut, None))[axis:]
-    pixels[target][past] = pixels[source][past]
-    joined = torch.cat([objects, _moved(objects, source, 1, target)])
-    along = to_corners(joined[:, :5].numpy())[..., axis] - cut
-    along[len(objects) :] *= -1  # so that, for both, the side that shows is below zero
-    involved = joined[:, 6].numpy() == target
-    joined[involved & (along.max(1) > 0), 5] = -1
-    return joined[~involved | (along.min(1) < 0)]
+def mosaic(pixels: Pixels, objects: Objects, target: int, source: int, axis: int, seam: int) -> Objects:
+    """Give the sample `target` the pixels of `source` from `seam` on, in x (axis 0) or y, as in an orthophoto.
+
+    Objects that are now hidden are dropped, and those that the seam cuts are ignored.
+    """
+    past_seam = (slice(None), slice(seam, None)) if axis == 0 else (slice(seam, None),)
+    pixels[target][past_seam] = pixels[source][past_seam]
+    joined = join_objects([objects, _copied(objects, source, 1, target)])
+    hidden_depth = to_corners(joined.boxes)[..., axis] - seam  # of each corner. Below zero, it shows
+    hidden_depth[len(objects.boxes) :] *= -1
+    in_target = joined.samples == target
+    joined.ignored[in_target & (hidden_depth.max(1) > 0)] = True
+    return joined.select(~in_target | (hidden_depth.min(1) < 0))
 
 
-def mix(pixels: Tensor, objects: Tensor, share: float, rng: np.random.Generator) -> Tensor:
-    """Blend `share` of a batch, at most a third, and splice as many more."""
-    count = min(int(share * len(pixels) + rng.random()), len(pixels) // 3)
-    objects = blend(pixels, objects, count)
-    for target in range(count, 2 * count):
+def mix_samples(pixels: Pixels, objects: Objects, ratio: float, rng: np.random.Generator) -> Objects:
+    """Apply mixup to `ratio` of a batch, at most a third, and mosaic to as many more."""
+    count = min(int(ratio * len(pixels) + rng.random()), len(pixels) // 3)
+    objects = mixup(pixels, objects, count)
+    for number in range(count):
         axis = int(rng.integers(2))
-        cut = int(rng.uniform(0.3, 0.7) * pixels.shape[2 - axis])
-        objects = splice(pixels, objects, target, len(pixels) - 1 - target + count, axis, cut)
+        seam = int(rng.uniform(*SEAM_RANGE) * pixels.shape[2 - axis])
+        objects = mosaic(pixels, objects, count + number, len(pixels) - 1 - number, axis, seam)
     return objects

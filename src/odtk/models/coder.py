@@ -1,4 +1,4 @@
-"""What every architecture provides besides its layers: the meaning of its outputs."""
+"""The types that pass between a network, its loss and decoding, whatever the architecture."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -6,50 +6,47 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+IGNORE = -1  # in place of a class: a region that is neither an object nor background
+
 
 class HeadOutputs(NamedTuple):
-    """A network's answer at K places (cells or anchors) in each of B images, before decoding."""
+    """A network's outputs at K locations (cells or anchors) in each of B images, before decoding."""
 
     logits: Tensor  # (B, K, classes)
     regression: Tensor  # (B, K, D): what `Coder.decode` turns into boxes
-    priors: Tensor  # (K, P): where each place is
+    priors: Tensor  # (K, P): where each location is, in the coder's own terms
     shapes: tuple[tuple[int, int], ...]  # rows and columns of each pyramid level
 
 
 class Targets(NamedTuple):
-    """The true objects of a batch, as one list."""
+    """The true objects of a batch, as one list. Rows that only pad the list are IGNORE boxes of no size."""
 
     boxes: Tensor  # (N, 5)
-    labels: Tensor  # (N,): a class, or IGNORE for a region to leave out of the loss
-    images: Tensor  # (N,): which image of the batch. Rows that only pad the list are IGNORE boxes of no size.
+    labels: Tensor  # (N,): a class, or IGNORE
+    images: Tensor  # (N,): which image of the batch
 
 
 class Loss(NamedTuple):
-    """Sums over a batch. Training divides by `weight`, after adding both up over all devices."""
+    """Sums over a batch. Training adds each up over all devices, and then divides the losses by `normaliser`."""
 
     classes: Tensor  # (B,)
     boxes: Tensor  # ()
-    weight: Tensor  # ()
-
-
-IGNORE = -1
+    normaliser: Tensor  # (): how many locations learn an object, each counted by its weight
 
 
 class Coder(Protocol):
-    fixed_shapes: bool  # `loss` never waits for the device, so that a CUDA graph can hold it
+    """What a network's output maps mean."""
 
     def flatten(self, maps: Sequence[Tensor]) -> HeadOutputs:
         """Join the body's output maps."""
 
-    def decode(self, values: Tensor, priors: Tensor) -> Tensor:
+    def decode(self, regression: Tensor, priors: Tensor) -> Tensor:
         """(..., D) and (..., P) to boxes (..., 5), in float32 and with operators that ONNX and TensorRT have."""
 
-    def loss(self, outputs: HeadOutputs, targets: Targets) -> Loss: ...
 
-
-def regression_at(outputs: HeadOutputs, places: Tensor) -> Tensor:
-    """(B, N) places to their values (B, N, D)."""
-    return outputs.regression.gather(1, places[..., None].repeat(1, 1, int(outputs.regression.shape[2])))
+def regression_at(outputs: HeadOutputs, locations: Tensor) -> Tensor:
+    """The regression outputs (B, N, D) at (B, N) locations."""
+    return outputs.regression.gather(1, locations[..., None].repeat(1, 1, int(outputs.regression.shape[2])))
 
 
 def atan2(y: Tensor, x: Tensor) -> Tensor:

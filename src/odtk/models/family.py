@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from odtk.errors import OdtkError
 from odtk.models.anchor_free.family import AnchorFreeFamily
-from odtk.models.coder import Coder, Targets
+from odtk.models.coder import Coder, HeadOutputs, Loss, Targets
 from odtk.models.defaults import RecipeDefaults
 from odtk.models.retinanet.family import RetinaNetFamily
 from odtk.spec import AnchorSpec, InputSpec, ModelSpec, Size
@@ -25,19 +25,23 @@ class ModelFamily(Protocol):
     default_input: InputSpec  # before the data is seen. Without a `resize`, training chooses the scale
     tile_size: int  # the side of the tiles that a large image is cut into, in network pixels
     votes: bool  # whether a new model averages each box with its neighbours' before NMS
+    loss_has_fixed_shapes: bool  # `loss` never waits for the device, so a CUDA graph can hold it
     recipe: RecipeDefaults
 
     def build_body(self, spec: ModelSpec, backbone_weights: str) -> nn.Module:
         """The layers: normalised images (B, C, H, W) to a list of output maps."""
 
     def build_coder(self, spec: ModelSpec) -> Coder:
-        """What turns the output maps into boxes, and into a loss."""
+        """What turns the output maps into boxes."""
 
     def build_voting(self, spec: ModelSpec) -> nn.Module | None:
         """What gives each candidate's regression outputs in place of its own location's, if the model votes."""
 
     def default_export_size(self, spec: InputSpec) -> Size:
         """The input size of an export for which the user gives none."""
+
+    def loss(self, outputs: HeadOutputs, targets: Targets, spec: ModelSpec) -> Loss:
+        """The loss of a batch."""
 
     def adjust_targets(self, body: nn.Module, targets: Targets, transforms: Tensor) -> Targets:
         """The targets as the loss should see them. `transforms` (N, 2, 2) is how augmentation moved each one."""
@@ -49,11 +53,16 @@ class ModelFamily(Protocol):
         """The inverse of `to_inference_weights`."""
 
     def transfer_weights(
-        self, fresh: Mapping[str, Tensor], spec: ModelSpec, source: Mapping[str, Tensor], source_spec: ModelSpec
+        self,
+        fresh: Mapping[str, Tensor],
+        spec: ModelSpec,
+        source: Mapping[str, Tensor],
+        source_spec: ModelSpec,
+        class_rows: Mapping[int, int],
     ) -> dict[str, Tensor]:
         """For fine-tuning: the `fresh` weights, with all of `source` that means the same in the new model.
 
-        Classes that both models know have the same name in both specifications.
+        `class_rows` gives, for each of the new model's classes that the source knows, its index there.
         """
 
 

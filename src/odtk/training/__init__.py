@@ -1,4 +1,7 @@
-"""Training a detector. Importing this package does not import torch; calling `train` does."""
+"""Training a detector. Importing this package does not import torch; calling `train` does.
+
+`job` sets a run up and `loop` runs it. Start reading there.
+"""
 
 from pathlib import Path
 from time import monotonic

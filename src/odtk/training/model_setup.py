@@ -1,171 +1,228 @@
 """Which model to train: a new one that suits the data, one to fine-tune, or the one being resumed."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+import numpy as np
 from msgspec.structs import replace
-from torch import Tensor, nn
+from torch import nn
 
 from odtk.data.dataset import Dataset
-from odtk.data.scale import choose_scale, with_sizes
+from odtk.data.scale import choose_scale, image_scales, with_sizes
 from odtk.data.statistics import with_pixel_range
-from odtk.detections import Category
 from odtk.errors import OdtkError, option
-from odtk.models.anchor_free.model import PRESETS
+from odtk.formats import are_nameless, match_categories, match_names
 from odtk.models.backbones import IMAGENET, RANDOM
 from odtk.models.checkpoint import Checkpoint, load_checkpoint
+from odtk.models.family import DEFAULT_ARCH, FAMILIES, NVIDIA_ARCH, ModelFamily, family_of
 from odtk.models.network import build_body
-from odtk.spec import AnchorSpec, Arch, InputSpec, ModelSpec
+from odtk.spec import AnchorSpec, Category, InputSpec, ModelSpec
 from odtk.training.settings import TrainingSettings
 
-_ANCHOR_FIELDS = {
+_ANCHOR_FIELDS = {  # each setting's field of `AnchorSpec`
     "anchor_ious": "ious",
     "anchor_ratios": "ratios",
     "anchor_scales": "scales",
     "anchor_angles": "angles",
     "angle_encoding": "encoding",
 }
+_ANGLE_SETTINGS = "absolute_angle", "anchor_angles", "angle_encoding"
 
 
-def _choose_arch(settings: TrainingSettings, base: ModelSpec | None) -> tuple[Arch, tuple[str, ...]]:
-    retinanet_only = [option(name) for name in _ANCHOR_FIELDS if getattr(settings, name)]
-    retinanet_only += [f"--backbone {name}" for name in settings.backbone if name.endswith("FPN")]
-    arch = settings.arch or (base.arch if base else "retinanet" if retinanet_only else "small")
-    if arch not in (*PRESETS, "retinanet"):
-        raise OdtkError(f"--arch {arch}: choose from {', '.join(PRESETS)} and retinanet")
-    backbones = tuple(dict.fromkeys(settings.backbone)) or (base.backbones if base else ())
-    if len(backbones) > 1 and settings.backbone_weights not in (IMAGENET, RANDOM):
-        raise OdtkError("--backbone-weights FILE holds one backbone's weights, and --backbone names several")
-    if arch == "retinanet":
-        return arch, backbones or ("ResNet50FPN",)
-    if len(backbones) > 1:
-        retinanet_only.append("--backbone with several names")
-    if refused := [each for each in retinanet_only if not each.endswith("FPN")]:
-        raise OdtkError(f"{refused[0]} applies only to RetinaNet, and this model is --arch {arch}")
-    return arch, backbones or (PRESETS[arch].backbone,)
+@dataclass(frozen=True)
+class StartingModel:
+    spec: ModelSpec
+    dataset: Dataset  # labelled with the classes of `spec`
+    source: Checkpoint | None = None  # whose weights it starts from
+    resumes: bool = False  # the source is the file being trained, and not one to fine-tune
+    class_rows: dict[int, int] = field(default_factory=dict)  # for each class that the source knows, its index there
+
+    @property
+    def has_new_classes(self) -> bool:
+        return len(self.class_rows) < len(self.spec.categories)
+
+    def build_body(self, backbone_weights: str) -> nn.Module:
+        """The layers, with the weights that training starts from."""
+        if self.source is None:
+            return build_body(self.spec, backbone_weights)
+        body, family, source = build_body(self.spec), family_of(self.spec), self.source
+        fresh = body.state_dict()
+        for name, value in fresh.items():
+            if name not in source.weights or source.weights[name].shape[1:] != value.shape[1:]:
+                raise OdtkError(f"the checkpoint's layers differ from those that odtk and timm build today, at {name}")
+        weights = family.to_training_weights(source.weights, source.spec)
+        body.load_state_dict(family.transfer_weights(fresh, self.spec, weights, source.spec, self.class_rows))
+        return body
 
 
-def _categories(classes: int | None, dataset: Dataset) -> tuple[Category, ...]:
-    named = tuple(dataset.labels.categories)
-    spare = (classes or len(named)) - len(named)
-    if spare < 0:
-        raise OdtkError(f"--classes {classes}: {dataset.labels.source} has {len(named)} classes")
-    first = max(category.id for category in named) + 1
-    return (*named, *(Category(number, str(number)) for number in range(first, first + spare)))
+def starting_model(settings: TrainingSettings, dataset: Dataset, resume: Path | None) -> StartingModel:
+    """The checkpoint to resume if there is one, or else the one to fine-tune, or else a new model."""
+    if not (file := resume or settings.fine_tune):
+        spec = _choose_spec(settings, dataset, None)
+        return StartingModel(spec, _with_spare_classes(dataset, spec))
+    checkpoint = load_checkpoint(file)
+    try:
+        return (_resumed if resume else _fine_tuned)(settings, dataset, checkpoint)
+    except OdtkError as error:
+        raise OdtkError(f"{file}: {error}") from None
 
 
-def _input(settings: TrainingSettings, dataset: Dataset, arch: Arch) -> InputSpec:
-    resize = settings.resize or (round(sum(settings.jitter) / 2) if settings.jitter and arch != "retinanet" else None)
-    if arch == "retinanet":
-        resize, max_size = (None, settings.max_size) if settings.scale else (resize or 800, settings.max_size or 1333)
-        spec = InputSpec((0, 0), settings.scale or 1.0, resize, max_size, multiple=128)
+def fit_sizes(spec: InputSpec, family: ModelFamily, dataset: Dataset) -> InputSpec:
+    """Record how large the data's images and objects are for this model."""
+    spec = with_sizes(spec, dataset)
+    size = family.default_export_size(spec)
+    return replace(spec, height_width=(size.height, size.width))
+
+
+def _with_spare_classes(dataset: Dataset, spec: ModelSpec) -> Dataset:
+    """For a model whose classes begin with the data's."""
+    return dataset.with_classes(spec.categories, range(len(dataset.labels.categories)))
+
+
+def _object_counts(dataset: Dataset) -> np.ndarray:
+    labels = dataset.labels
+    return np.bincount(labels.labels[~labels.ignore], minlength=len(labels.categories))
+
+
+def _class_rows(matches: Sequence[int | None], dataset: Dataset) -> dict[int, int]:
+    """Two classes that began with one class's weights would each report every object, so the commoner gets them."""
+    owners: dict[int, int] = {}
+    for index in np.argsort(-_object_counts(dataset), kind="stable").tolist():
+        if (row := matches[index]) is not None:
+            owners.setdefault(row, index)
+    return {index: row for row, index in owners.items()}
+
+
+def _fine_tuned(settings: TrainingSettings, dataset: Dataset, source: Checkpoint) -> StartingModel:
+    spec = _choose_spec(settings, dataset, source.spec)
+    if are_nameless(spec.categories) or are_nameless(source.spec.categories):  # other data's ids mean nothing here
+        matches = match_names(spec.names, source.spec.names)
     else:
-        spec = InputSpec((0, 0), 1.0 if resize else settings.scale or choose_scale(dataset), resize, settings.max_size)
-    spec = with_sizes(with_pixel_range(spec, dataset), dataset)
-    return replace(spec, height_width=(1280, 1280)) if arch == "retinanet" else spec
+        matches = match_categories(spec.categories, source.spec.categories)
+    dataset = _with_spare_classes(dataset, spec)
+    return StartingModel(spec, dataset, source, class_rows=_class_rows(matches, dataset))
+
+
+def _resumed(settings: TrainingSettings, dataset: Dataset, source: Checkpoint) -> StartingModel:
+    """The checkpoint's own model, with any classes that the labels have gained, provided that the settings agree."""
+    stored, asked = source.spec, _choose_spec(settings, dataset, source.spec)
+    if source.training is None and are_nameless(stored.categories):  # NVIDIA's files only count their classes
+        if len(asked.categories) > len(stored.categories):
+            raise _cannot_resume("more classes")
+        categories = _categories(len(stored.categories), dataset)
+        stored = replace(stored, categories=categories, input=asked.input, heading=asked.heading)
+    if stored.anchors and settings.anchor_ious:  # these change how it learns, not what its outputs mean
+        stored = replace(stored, anchors=replace(stored.anchors, ious=settings.anchor_ious))
+    if asked.rotated != stored.rotated or (asked.heading and not stored.heading):
+        raise _cannot_resume("another kind of box")
+    if asked.anchors != stored.anchors:
+        raise _cannot_resume("other anchors")
+    sets_scale = settings.scale or settings.resize or settings.max_size
+    if sets_scale and not np.allclose(image_scales(dataset, asked.input), image_scales(dataset, stored.input)):
+        raise _cannot_resume("another input scale")
+
+    matches = match_categories(dataset.labels.categories, stored.categories)
+    has_new_class = any(count and row is None for count, row in zip(_object_counts(dataset), matches, strict=True))
+    if not has_new_class and (settings.classes or 0) <= len(stored.categories):
+        same_rows = {index: index for index in range(len(stored.categories))}
+        return StartingModel(stored, dataset.with_classes(stored.categories, matches), source, True, same_rows)
+
+    spec = replace(stored, categories=asked.categories)
+    dataset = _with_spare_classes(dataset, spec)
+    class_rows = _class_rows(match_categories(spec.categories, stored.categories), dataset)
+    kept_names = {stored.names[row] for row in class_rows.values()}
+    if not class_rows or any(each.name not in kept_names and not are_nameless([each]) for each in stored.categories):
+        raise _cannot_resume("other classes")
+    return StartingModel(spec, dataset, source, True, class_rows)
+
+
+def _cannot_resume(difference: str) -> OdtkError:
+    return OdtkError(
+        f"the checkpoint cannot be resumed with {difference}; train a new file with {option('fine_tune')}, "
+        f"or start afresh with {option('override', True)}"
+    )
 
 
 def _choose_spec(settings: TrainingSettings, dataset: Dataset, base: ModelSpec | None) -> ModelSpec:
     """A model for this data. `base` is the one it starts from, whose layers it must share."""
-    arch, backbones = _choose_arch(settings, base)
+    arch = _choose_arch(settings, base)
+    family = family_of(arch)
+    backbones = _choose_backbones(settings, arch, base)
     if base and (arch, backbones) != (base.arch, base.backbones):
         raise OdtkError(
-            f"the checkpoint is --arch {base.arch} --backbone {' '.join(base.backbones)}, not --arch {arch} "
-            f"--backbone {' '.join(backbones)}; leave those flags out, or start afresh with --override or another file"
+            f"the checkpoint is {option('arch', base.arch)} {option('backbone', base.backbones)}, not "
+            f"{option('arch', arch)} {option('backbone', backbones)}; leave those settings out, or start afresh with "
+            f"{option('override', True)} or another file"
         )
-    rotated = dataset.labels.rotated or settings.rotated_bbox
-    if not rotated and (
-        asked := [n for n in ("absolute_angle", "anchor_angles", "angle_encoding") if getattr(settings, n)]
-    ):
-        raise OdtkError(f"{option(asked[0])} needs rotated labels, and those in {dataset.labels.source} have no angle")
-    anchors = None
-    if arch == "retinanet":
-        given = {field: getattr(settings, name) for name, field in _ANCHOR_FIELDS.items() if getattr(settings, name)}
-        anchors = replace((base and base.anchors) or AnchorSpec(), **given)
-    categories, input_spec = _categories(settings.classes, dataset), _input(settings, dataset, arch)
+    rotated = dataset.labels.rotated
+    if not rotated and (given := [name for name in _ANGLE_SETTINGS if getattr(settings, name)]):
+        raise OdtkError(f"{option(given[0])} needs rotated labels, and those in {dataset.labels.source} have no angle")
+    anchors = _choose_anchors(settings, arch, base)
+    input_spec = _choose_input(settings, dataset, family)
     if base and base.input.bands != input_spec.bands:
         raise OdtkError(f"the checkpoint takes {base.input.bands} bands, and these images have {input_spec.bands}")
-    return ModelSpec(
-        arch, backbones, categories, input_spec, rotated, settings.absolute_angle, anchors, voting=anchors is None
+    categories = _categories(settings.classes, dataset)
+    spec = ModelSpec(
+        arch, backbones, categories, input_spec, rotated, settings.absolute_angle, anchors, voting=family.votes
     )
-
-
-def _resumed_spec(settings: TrainingSettings, dataset: Dataset, checkpoint: Checkpoint) -> ModelSpec:
-    """The checkpoint's own model, provided that the labels and flags agree with it."""
-    stored, asked = checkpoint.spec, _choose_spec(settings, dataset, checkpoint.spec)
-    if checkpoint.training is None:  # NVIDIA's, which knows only how many classes it has
-        classes = max(len(stored.categories), len(asked.categories))
-        asked = replace(asked, categories=_categories(classes, dataset))
-        if len(asked.categories) == len(stored.categories):
-            stored = replace(stored, categories=asked.categories, input=asked.input, heading=asked.heading)
-    if stored.anchors and settings.anchor_ious:  # these change how it learns, not what its outputs mean
-        stored = replace(stored, anchors=replace(stored.anchors, ious=settings.anchor_ious))
-    rescaled = settings.scale or settings.resize or settings.max_size
-    differences = {
-        "classes": asked.names != stored.names[: len(asked.names)],
-        "box kind": asked.rotated != stored.rotated or asked.heading > stored.heading,
-        "anchors": asked.anchors != stored.anchors,
-        "input scale": rescaled
-        and asked.input.scale_for(*dataset.sizes[0]) != stored.input.scale_for(*dataset.sizes[0]),
-    }
-    if differing := [name for name, differs in differences.items() if differs]:
-        raise OdtkError(
-            f"the checkpoint cannot be resumed with other {differing[0]}; train a new file with --fine-tune, "
-            "or start afresh with --override"
-        )
-    return stored
-
-
-def _anchor_layout(spec: ModelSpec) -> object:
-    """What gives the channels of a RetinaNet's last layers their meaning."""
-    return spec.rotated, spec.anchors and replace(spec.anchors, ious=(0, 0))
-
-
-def _transfer(body: nn.Module, spec: ModelSpec, source: Checkpoint) -> None:
-    """Copy into `body` each of the source's weights that means the same there."""
-    own = body.state_dict()
-    fitting: dict[str, Tensor] = {k: v for k, v in source.weights.items() if k in own and v.shape == own[k].shape}
-    if spec.arch == "retinanet":
-        same_anchors = _anchor_layout(spec) == _anchor_layout(source.spec)
-        kept = {"cls_head.8": same_anchors and spec.names == source.spec.names, "box_head.8": same_anchors}
-        fitting = {name: value for name, value in fitting.items() if kept.get(name.rpartition(".")[0], True)}
-    else:  # an output layer has a row for each class, then the box's rows
-        old, new = source.spec.names, spec.names
-        for name in (name for name in own if name.startswith("outputs.")):
-            rows, theirs = own[name].clone(), source.weights[name]
-            shared = min(len(rows) - len(new), len(theirs) - len(old))
-            rows[len(new) : len(new) + shared] = theirs[len(old) : len(old) + shared]
-            for row, label in enumerate(new):
-                if label in old:
-                    rows[row] = theirs[old.index(label)]
-            fitting[name] = rows
-    body.load_state_dict(fitting, strict=False)
-
-
-@dataclass(frozen=True)
-class Start:
-    spec: ModelSpec
-    resumed: Checkpoint | None = None
-    fine_tuned: Checkpoint | None = None
-
-    def body(self, backbone_weights: str) -> nn.Module:
-        """The layers, with the weights that training starts from."""
-        body = build_body(self.spec, RANDOM if self.resumed or self.fine_tuned else backbone_weights)
-        if self.resumed:
-            body.load_state_dict(self.resumed.weights)
-        elif self.fine_tuned:
-            _transfer(body, self.spec, self.fine_tuned)
-        return body
-
-
-def starting_point(settings: TrainingSettings, dataset: Dataset, resume: Path | None) -> Start:
-    """The checkpoint to resume if there is one, or else the one to fine-tune, or else a new model."""
-    if not (file := resume or settings.fine_tune):
-        return Start(_choose_spec(settings, dataset, None))
-    checkpoint = load_checkpoint(file)
     try:
-        if resume:
-            return Start(_resumed_spec(settings, dataset, checkpoint), resumed=checkpoint)
-        return Start(_choose_spec(settings, dataset, checkpoint.spec), fine_tuned=checkpoint)
-    except OdtkError as error:
-        raise OdtkError(f"{file}: {error}") from None
+        msgspec.json.decode(msgspec.json.encode(spec), type=ModelSpec)
+    except msgspec.ValidationError as error:
+        raise OdtkError(f"a model with these settings could not be opened again: {error}") from error
+    return spec
+
+
+def _choose_arch(settings: TrainingSettings, base: ModelSpec | None) -> str:
+    if settings.arch:
+        if settings.arch not in FAMILIES:
+            raise OdtkError(f"{option('arch', settings.arch)}: choose from {', '.join(FAMILIES)}")
+        return settings.arch
+    if base:
+        return base.arch
+    names_nvidias_backbone = any(name.endswith("FPN") for name in settings.backbone)
+    sets_anchors = any(getattr(settings, name) for name in _ANCHOR_FIELDS)
+    return NVIDIA_ARCH if names_nvidias_backbone or sets_anchors else DEFAULT_ARCH
+
+
+def _choose_backbones(settings: TrainingSettings, arch: str, base: ModelSpec | None) -> tuple[str, ...]:
+    family = family_of(arch)
+    backbones = tuple(dict.fromkeys(settings.backbone)) or (base.backbones if base else (family.default_backbone,))
+    if len(backbones) > 1 and not family.takes_several_backbones:
+        raise OdtkError(f"{option('backbone', backbones)}: {option('arch', arch)} takes only one backbone")
+    if len(backbones) > 1 and settings.backbone_weights not in (IMAGENET, RANDOM):
+        raise OdtkError(
+            f"{option('backbone_weights', settings.backbone_weights)} holds one backbone's weights, and "
+            f"{option('backbone')} names several"
+        )
+    return backbones
+
+
+def _choose_anchors(settings: TrainingSettings, arch: str, base: ModelSpec | None) -> AnchorSpec | None:
+    given = [name for name in _ANCHOR_FIELDS if getattr(settings, name)]
+    if anchors := base.anchors if base else family_of(arch).default_anchors:
+        return replace(anchors, **{_ANCHOR_FIELDS[name]: getattr(settings, name) for name in given})
+    if given:
+        raise OdtkError(f"{option(given[0])} applies only to a model with anchors, and {option('arch', arch)} has none")
+    return None
+
+
+def _choose_input(settings: TrainingSettings, dataset: Dataset, family: ModelFamily) -> InputSpec:
+    default = family.default_input
+    resize = settings.resize or default.resize or (round(sum(settings.jitter) / 2) if settings.jitter else None)
+    if resize and not settings.scale:
+        spec = replace(default, resize=resize, max_size=settings.max_size or default.max_size)
+    else:
+        spec = replace(default, scale=settings.scale or choose_scale(dataset), resize=None, max_size=settings.max_size)
+    return fit_sizes(with_pixel_range(spec, dataset), family, dataset)
+
+
+def _categories(count: int | None, dataset: Dataset) -> tuple[Category, ...]:
+    """The data's classes, followed by numbered spare ones up to `count`."""
+    named = tuple(dataset.labels.categories)
+    spare = (count or len(named)) - len(named)
+    if spare < 0:
+        raise OdtkError(f"{option('classes', count)}: {dataset.labels.source} has {len(named)} classes")
+    first = max(category.id for category in named) + 1
+    return (*named, *(Category(number, str(number)) for number in range(first, first + spare)))

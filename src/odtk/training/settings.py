@@ -1,18 +1,34 @@
 """What a user can ask of training, and what they get back. The command line's flags are these fields."""
 
 import math
-from dataclasses import dataclass, fields
+import os
+from dataclasses import MISSING, Field, dataclass, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, get_args, get_origin
+
+import msgspec
 
 from odtk.errors import OdtkError, option
+from odtk.spec import MAX_RESIZE
 
+# Every number must be finite, and but for these, zero or more.
+_MAY_BE_NEGATIVE = "augment_free_rotate", "anchor_angles"
 _POSITIVE = (
     *("minutes", "iters", "batch", "lr", "val_iters", "scale", "crop", "resize", "max_size", "jitter", "classes"),
     *("schedule", "gamma", "anchor_ratios", "anchor_scales"),
 )
-_MOST = {"scale": 64, "crop": 8192, "classes": 100_000, "resize": 32_768, "jitter": 32_768}
-_ANY_SIGN = ("augment_free_rotate", "anchor_angles")
+_LIMITS = {
+    "scale": 64,
+    "crop": 8192,
+    "classes": 100_000,
+    "resize": MAX_RESIZE,
+    "jitter": MAX_RESIZE,
+    "seed": 2**63 - 1,
+    "anchor_ious": 1,
+    **dict.fromkeys(("augment_brightness", "augment_contrast", "augment_saturation", "augment_hue"), 10),
+}
+_RANGES = "jitter", "augment_free_rotate", "anchor_ious"
+_EXCLUSIVE = ("minutes", "iters"), ("scale", "resize"), ("scale", "jitter")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +49,8 @@ class TrainingSettings:
     """Fit the whole schedule, start-up and validation included, into this time."""
     iters: int | None = None
     """Train for this many steps instead."""
-    arch: Literal["small", "large", "retinanet"] | None = None
-    """The model: small (the default), large (for GPUs), or NVIDIA's RetinaNet."""
+    arch: str | None = None
+    """The model: small (the default), large (for GPUs), or retinanet (NVIDIA's)."""
     backbone: tuple[str, ...] = ()
     """Any timm model, or one or more of NVIDIA's names, such as ResNet50FPN."""
     backbone_weights: str = "imagenet"
@@ -58,11 +74,11 @@ class TrainingSettings:
     jitter: tuple[int, int] | None = None
     """Train with the short side anywhere in this range."""
     augment: Literal["overhead", "level", "upright"] | None = None
-    """overhead mirrors and turns; level only mirrors; upright, for text, only tilts. By default, from the angles."""
+    """overhead mirrors and rotates; level only mirrors; upright, for text, only tilts. By default, from the angles."""
     augment_rotate: bool = False
-    """Give every sample a random quarter turn."""
+    """Rotate every sample by a random multiple of 90 degrees."""
     augment_free_rotate: tuple[float, float] | None = None
-    """Turn every sample by an angle in this range of degrees."""
+    """Rotate every sample by an angle in this range of degrees."""
     augment_brightness: float | None = None
     """Standard deviation of the brightness factor."""
     augment_contrast: float | None = None
@@ -70,15 +86,15 @@ class TrainingSettings:
     augment_saturation: float | None = None
     """Standard deviation of the saturation factor."""
     augment_hue: float | None = None
-    """Standard deviation of the hue shift, in whole turns."""
+    """Standard deviation of the hue shift, where 1 is the whole colour wheel."""
     batch: int | None = None
-    """Samples in a step, over all devices."""
+    """The batch size, over all devices."""
     lr: float | None = None
     """The highest learning rate."""
     warmup: int | None = None
-    """Steps in which the rate rises from a tenth of that."""
+    """Steps in which the learning rate rises from a tenth of that."""
     milestones: tuple[int, ...] = ()
-    """Instead of a smooth decay, multiply the rate by --gamma at these steps."""
+    """Instead of a smooth decay, multiply the learning rate by --gamma at these steps."""
     gamma: float | None = None
     """The factor at each milestone."""
     schedule: float = 1.0
@@ -88,7 +104,7 @@ class TrainingSettings:
     val_iters: int | None = None
     """Validate every so many steps. By default, within a tenth of the time."""
     seed: int = 0
-    """Fixes the first weights, the holdout and the samples."""
+    """Fixes the initial weights, the held-out images and the samples."""
     device: str | None = None
     """Such as cpu or cuda:1. By default, every local GPU, or else the CPU."""
     full_precision: bool = False
@@ -115,31 +131,55 @@ class TrainingSettings:
     """RetinaNet: predict the angle's sine and cosine (the default), or its difference from the anchor's."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.backbone, str):
-            object.__setattr__(self, "backbone", (self.backbone,))
         for field in fields(self):
-            if isinstance(value := getattr(self, field.name), list):
-                object.__setattr__(self, field.name, value := tuple(value))
+            value = _converted(field, getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
             for number in value if isinstance(value, tuple) else [value]:
-                if not isinstance(number, int | float):
-                    continue
-                if not math.isfinite(number) or (number < 0 and field.name not in _ANY_SIGN):
-                    raise OdtkError(f"{option(field.name)} cannot be {number}")
-                if number == 0 and field.name in _POSITIVE:
-                    raise OdtkError(f"{option(field.name)} must be above 0")
-                if number > _MOST.get(field.name, math.inf):
-                    raise OdtkError(f"{option(field.name)} {number} is past the limit of {_MOST[field.name]:,}")
-        for name in ("jitter", "augment_free_rotate", "anchor_ious"):
+                if isinstance(number, int | float):
+                    _check_number(field.name, number)
+        for name in _RANGES:
             if (pair := getattr(self, name)) and pair[0] > pair[1]:
-                raise OdtkError(f"{option(name)} takes the lower value first, not {pair[0]} {pair[1]}")
-        if self.anchor_ious and self.anchor_ious[1] > 1:
-            raise OdtkError(f"--anchor-ious cannot be {self.anchor_ious[1]}: an IoU is at most 1")
-        if self.fine_tune and self.backbone_weights != "imagenet":
-            raise OdtkError("give --fine-tune or --backbone-weights, not both")
-        rivals = ("minutes", "iters"), ("scale", "resize"), ("scale", "jitter")
-        for first, second in rivals:
+                raise OdtkError(f"{option(name, pair)}: give the lower value first")
+        for first, second in _EXCLUSIVE:
             if getattr(self, first) and getattr(self, second):
                 raise OdtkError(f"give {option(first)} or {option(second)}, not both")
+        if self.fine_tune and self.backbone_weights != "imagenet":
+            raise OdtkError(f"give {option('fine_tune')} or {option('backbone_weights')}, not both")
+        if self.val_images and not self.val_annotations:
+            raise OdtkError(f"{option('val_images')} needs {option('val_annotations')}")
+        if self.post_metrics and not self.post_metrics.lower().startswith(("http://", "https://")):
+            raise OdtkError(f"{option('post_metrics', self.post_metrics)}: must start with http:// or https://")
+
+
+def _converted(field: Field[Any], value: Any) -> Any:
+    """A value as its field's type, such as 512 for 512.0 and True for 1. The checkpoint stores some of them."""
+    if value is None and field.default is not MISSING:
+        return field.default
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    elif hasattr(value, "tolist"):  # a NumPy number or array
+        value = value.tolist()
+    elif isinstance(value, list | tuple | range):
+        value = [each.tolist() if hasattr(each, "tolist") else each for each in value]
+    elif field.name == "device":  # perhaps a torch.device
+        value = str(value)
+    if get_origin(field.type) is tuple and not isinstance(value, list):
+        value = [value]
+    if isinstance(value, str) and Path in (field.type, *get_args(field.type)):
+        return Path(value)  # msgspec takes only text that is valid Unicode, and a file's name may be any bytes
+    try:
+        return msgspec.convert(value, field.type, strict=False)
+    except msgspec.ValidationError as error:
+        raise OdtkError(f"{option(field.name, value)}: {error}") from None
+
+
+def _check_number(name: str, number: float) -> None:
+    if not math.isfinite(number) or (number < 0 and name not in _MAY_BE_NEGATIVE):
+        raise OdtkError(f"{option(name)} cannot be {number}")
+    if number == 0 and name in _POSITIVE:
+        raise OdtkError(f"{option(name)} must be above 0")
+    if number > _LIMITS.get(name, math.inf):
+        raise OdtkError(f"{option(name, number)} is past the limit of {_LIMITS[name]:,}")
 
 
 @dataclass(frozen=True)

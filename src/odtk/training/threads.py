@@ -12,11 +12,11 @@ from time import perf_counter
 import torch
 
 TRIAL_STEPS = 3  # the first after a change also rebuilds kernels, so the median counts
-TRIAL_SHARE = 0.03  # of the time, at most, goes on finding out whether more threads have become faster again
+RETRY_TIME_RATIO = 0.03  # of the time, at most, goes on finding out whether more threads have become faster again
 
 
-class Threads:
-    """Keeps to the fastest of all torch's threads, half of them, a quarter and so on. Unless `adapt`, to all."""
+class ThreadTuner:
+    """Uses all of torch's threads, half of them, a quarter and so on, whichever is fastest. Without `adapt`, all."""
 
     def __init__(self, adapt: bool) -> None:
         most = torch.get_num_threads()
@@ -34,7 +34,7 @@ class Threads:
         self.recent.append(now - started)
         if len(self.recent) == TRIAL_STEPS:
             self.seconds[self.level] = statistics.median(self.recent)
-            self.retry_at[self.level] = now + sum(self.recent) / TRIAL_SHARE
+            self.retry_at[self.level] = now + sum(self.recent) / RETRY_TIME_RATIO
             self.recent = []
             self._use(self._next_level(now))
 

@@ -1,52 +1,68 @@
 """Scoring weights during training."""
 
-from dataclasses import replace
 from time import monotonic
 
 import numpy as np
 
 from odtk._utils.distributed import World
 from odtk.data.dataset import Dataset
-from odtk.detections import LabelSet
+from odtk.detections import Detections
 from odtk.inference import Detector
 from odtk.inference.runtimes.torch import TorchRuntime
-from odtk.metrics import AveragePrecision, average_precision
+from odtk.labels import LabelSet
+from odtk.metrics import average_precision
 from odtk.models.checkpoint import Checkpoint
 from odtk.spec import FALLBACK_THRESHOLD, SCORING_THRESHOLD
+from odtk.training.history import Score
 
+CHECKED_IMAGES = 2000  # whose sizes are compared with their labels before training
 # Compiling a kernel can use up a short allowance. That must not leave a whole run with a handful of images.
 FEW_IMAGES, GRACE_SECONDS = 32, 10.0
+THRESHOLD_PRIOR_OBJECTS = 200  # a threshold that was measured on so many objects counts as much as the usual one
 
 
 class Validator:
-    """Scores on the first `count` images of a fixed shuffle, shared among the processes."""
+    """Scores on the first `image_count` images of a fixed shuffle, divided among the processes."""
 
-    def __init__(self, dataset: Dataset, world: World, full_precision: bool, count: int | None) -> None:
-        self.dataset, self.world, self.full_precision, self.count = dataset, world, full_precision, count
+    def __init__(self, dataset: Dataset, world: World, full_precision: bool, image_count: int | None) -> None:
+        self.dataset, self.world, self.full_precision, self.image_count = dataset, world, full_precision, image_count
         self.order = np.random.default_rng(0).permutation(len(dataset))
-        for index in self.order[:2000]:  # a fault should show before training, not after it
-            dataset.check(index)
+        for index in self.order[:CHECKED_IMAGES]:
+            dataset.check_size(index)
 
-    def __call__(self, checkpoint: Checkpoint, seconds: float) -> AveragePrecision:
-        """The first call stops after `seconds`, and so fixes how many images every call uses."""
-        world = self.world
-        detector = Detector(TorchRuntime(checkpoint, world.device, self.full_precision), SCORING_THRESHOLD)
-        deadline, mine, indices = None, [], self.order[: self.count][world.rank :: world.size]
-        for pair in zip(indices, detector.stream(self.dataset.paths[index] for index in indices), strict=True):
-            mine.append(pair)
+    def score(self, checkpoint: Checkpoint, iteration: int, seconds: float) -> Score:
+        """Without an `image_count`, this stops after `seconds`, and so fixes how many images every later call uses."""
+        shards = self.world.gather(self._detect_shard(checkpoint, seconds))
+        found = {index: detections for shard in shards for index, detections in shard.items()}
+        self.image_count = next((n for n, index in enumerate(self.order) if index not in found), len(self.order))
+        images = self.order[: self.image_count]
+        truth = self.dataset.labels.subset(images)
+        results = LabelSet.from_detections(truth.images, truth.categories, [found[index] for index in images])
+        precision = average_precision(truth, results)
+        assert results.scores is not None
+        threshold = _safer_threshold(precision.best_threshold, results.scores, len(truth))
+        return Score(iteration, precision.ap, precision.ap50, threshold, len(truth))
+
+    def _detect_shard(self, checkpoint: Checkpoint, seconds: float) -> dict[int, Detections]:
+        # Dropping a CUDA graph can free memory that the graphs of training still use, so validation records none.
+        runtime = TorchRuntime(checkpoint, self.world.device, self.full_precision, cuda_graphs=False)
+        detector = Detector(runtime, SCORING_THRESHOLD)
+        indices = self.order[: self.image_count][self.world.rank :: self.world.size].tolist()
+        stream = detector.stream(self.dataset.paths[index] for index in indices)
+        found, deadline = {}, None
+        for index, detections in zip(indices, stream, strict=True):
+            found[index] = detections
             deadline = deadline or monotonic() + seconds  # the first image pays for loading kernels
-            if self.count is None and monotonic() > deadline + GRACE_SECONDS * (len(mine) < FEW_IMAGES):
+            if self.image_count is None and monotonic() > deadline + GRACE_SECONDS * (len(found) < FEW_IMAGES):
                 break
-        found = dict(pair for share in world.gather(mine) for pair in share)
-        self.count = next((n for n, index in enumerate(self.order) if index not in found), len(self.order))
-        truth = self.dataset.labels.subset(self.order[: self.count])
-        self.objects = len(truth)
-        detections = [found[index] for index in self.order[: self.count]]
-        joined = LabelSet.from_detections(truth.images, truth.categories, detections)
-        result = average_precision(truth, joined)
-        # That threshold is the last good detection's score. In new images, the middle of the gap below it is safer,
-        # and where few objects chose it, one nearer the usual.
-        assert joined.scores is not None
-        below = joined.scores[joined.scores < result.best_threshold].max(initial=detector.score_threshold)
-        middle, trust = float(result.best_threshold + below) / 2, len(truth) / (len(truth) + 200)
-        return replace(result, best_threshold=trust * middle + (1 - trust) * FALLBACK_THRESHOLD)
+        return found
+
+
+def _safer_threshold(best_f1_threshold: float, scores: np.ndarray, objects: int) -> float:
+    """The threshold with the best F1 is the last good detection's score, which others would fall just short of.
+
+    So take the middle of the gap below it, and where few objects chose it, move it towards the usual threshold.
+    """
+    next_lower = scores[scores < best_f1_threshold].max(initial=SCORING_THRESHOLD)
+    weight = objects / (objects + THRESHOLD_PRIOR_OBJECTS)
+    return weight * float(best_f1_threshold + next_lower) / 2 + (1 - weight) * FALLBACK_THRESHOLD

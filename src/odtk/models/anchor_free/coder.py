@@ -1,33 +1,43 @@
-"""What the default model's outputs mean, and how they are trained: each cell of the pyramid proposes one box.
+"""What the default model's outputs mean: each cell of the feature pyramid proposes one box.
 
-A cell's values are a centre offset in strides, the log of both sides, and the angle as up to three vectors:
+A cell's regression outputs are a centre offset in strides, the log of both sides, and the angle as up to three vectors:
 
-- (cos 2θ, sin 2θ), as long as the object is elongated, gives the axis of w;
-- (cos 4θ, sin 4θ), as long as the object is square, gives the angle where there is no long axis;
+- (cos 2θ, sin 2θ) gives the long axis. Its length falls to zero as the object becomes square.
+- (cos 4θ, sin 4θ) gives the direction of the edges. Its length falls to zero as the object becomes elongated.
 - (cos θ, sin θ), with a heading, only picks the front, so that a wrong pick cannot spoil the box.
 
-None of them jumps as an object turns, so accuracy has no seam.
+None of them jumps as an object rotates, so no angle is harder to learn than another.
 """
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from odtk.geometry import wrap_angle
-from odtk.models.anchor_free.assigner import STRIDES, assign, cell_priors, covered, pair_iou
-from odtk.models.coder import IGNORE, HeadOutputs, Loss, Targets, atan2
+from odtk.models.coder import HeadOutputs, atan2
 from odtk.spec import ModelSpec
 
-BASE_SIDE = 3.0  # in strides: the side of a box whose value is zero
+STRIDES = (8, 16, 32)
+BASE_SIDE = 3.0  # in strides: the side of a box whose regression output is zero
+MAX_LOG_SIDE = 6
 ELONGATED = 1.5  # from this aspect ratio on, the long axis alone gives the angle
 
 
-class CellCoder:
-    fixed_shapes = True
+@lru_cache(64)
+def cell_priors(shapes: tuple[tuple[int, int], ...], device: torch.device) -> Tensor:
+    """(K, 3): each cell's centre x, centre y and stride."""
+    with torch.inference_mode(False):  # training may use what validation has cached
+        levels = []
+        for (rows, columns), stride in zip(shapes, STRIDES, strict=True):
+            y, x = torch.meshgrid(torch.arange(rows) + 0.5, torch.arange(columns) + 0.5, indexing="ij")
+            levels.append(torch.stack([x, y, torch.ones_like(x)], -1).flatten(0, 1) * stride)
+        return torch.cat(levels).to(device)
 
+
+class CellCoder:
     def __init__(self, spec: ModelSpec) -> None:
         self.classes, self.rotated, self.heading = len(spec.categories), spec.rotated, spec.heading
         self.regression_size = 4 + 4 * spec.rotated + 2 * spec.heading
@@ -35,67 +45,37 @@ class CellCoder:
     def flatten(self, maps: Sequence[Tensor]) -> HeadOutputs:
         shapes = tuple((int(each.shape[2]), int(each.shape[3])) for each in maps)
         rows = torch.cat([each.permute(0, 2, 3, 1).flatten(1, 2) for each in maps], 1).float()
-        return HeadOutputs(
-            rows[..., : self.classes], rows[..., self.classes :], cell_priors(shapes, rows.device), shapes
-        )
+        logits, regression = rows[..., : self.classes], rows[..., self.classes :]
+        return HeadOutputs(logits, regression, cell_priors(shapes, rows.device), shapes)
 
-    def decode(self, values: Tensor, priors: Tensor) -> Tensor:
+    def decode(self, regression: Tensor, priors: Tensor) -> Tensor:
         stride = priors[..., 2:]
-        centre = priors[..., :2] + values[..., :2] * stride
-        sides = values[..., 2:4].clamp(-6, 6).exp() * (BASE_SIDE * stride)
-        theta = self._angle(*values[..., 4:].unbind(-1)) if self.rotated else torch.zeros_like(values[..., 0])
+        centre = priors[..., :2] + regression[..., :2] * stride
+        sides = regression[..., 2:4].clamp(-MAX_LOG_SIDE, MAX_LOG_SIDE).exp() * (BASE_SIDE * stride)
+        if self.rotated:
+            theta = self._decode_angle(*regression[..., 4:].unbind(-1))
+        else:
+            theta = torch.zeros_like(regression[..., 0])
         return torch.cat([centre, sides, theta[..., None]], -1)
 
-    def _angle(self, cos2: Tensor, sin2: Tensor, cos4: Tensor, sin4: Tensor, *front: Tensor) -> Tensor:
-        axis = atan2(sin2, cos2) / 2
-        weight = (cos2 * cos2 + sin2 * sin2 + 1e-2).rsqrt()
-        edges = atan2(sin4 + 2 * cos2 * sin2 * weight, cos4 + (cos2 * cos2 - sin2 * sin2) * weight) / 4
-        theta = edges + ((axis - edges) / (math.pi / 2)).round() * (math.pi / 2)
+    def _decode_angle(self, cos2: Tensor, sin2: Tensor, cos4: Tensor, sin4: Tensor, *front: Tensor) -> Tensor:
+        """Both vectors together give the angle up to 90 degrees, and the long axis picks among those four."""
+        long_axis = atan2(sin2, cos2) / 2
+        # Squaring the 2θ vector as a complex number makes it a 4θ vector, and this gives it its length back.
+        inverse_length = (cos2 * cos2 + sin2 * sin2 + 1e-2).rsqrt()
+        edges = atan2(sin4 + 2 * cos2 * sin2 * inverse_length, cos4 + (cos2 * cos2 - sin2 * sin2) * inverse_length) / 4
+        theta = edges + ((long_axis - edges) / (math.pi / 2)).round() * (math.pi / 2)
         if not self.heading:
             return wrap_angle(theta, math.pi)
         backwards = front[0] * theta.cos() + front[1] * theta.sin() < 0
         return wrap_angle(torch.where(backwards, theta + math.pi, theta), 2 * math.pi)
 
-    def _angle_vectors(self, boxes: Tensor) -> Tensor:
-        """The values that `_angle` should be given for these boxes."""
+    def encode_angle(self, boxes: Tensor) -> Tensor:
+        """The angle vectors (N, 4 or 6) that `decode` should be given for (N, 5) boxes."""
         w, h, theta = boxes[:, 2:3], boxes[:, 3:4], boxes[:, 4:5]
         # Signed, so that where h is the longer side the vector points along h.
-        long = torch.ones_like(w) if self.heading else ((w / h).log() / math.log(ELONGATED)).clamp(-1, 1)
-        lengths = {2: long, 4: 1 - long.abs(), 1: torch.ones_like(w)}
-        turns = (2, 4, 1) if self.heading else (2, 4)
-        return torch.cat([lengths[n] * f(n * theta) for n in turns for f in (torch.cos, torch.sin)], 1)
-
-    def loss(self, outputs: HeadOutputs, targets: Targets) -> Loss:
-        batch, cells, classes = outputs.logits.shape
-        logits, values = outputs.logits.reshape(-1, classes), outputs.regression.flatten(0, 1)
-        truth = torch.cat([targets.boxes[:, :2], targets.boxes[:, 2:4].clamp(min=0.5), targets.boxes[:, 4:]], 1)
-        with torch.no_grad():
-            cell, quality = assign(outputs, targets._replace(boxes=truth), self.decode)  # both (N, chosen)
-            row = targets.images[:, None] * cells + cell
-            slot = row * classes + targets.labels.clamp(min=0)[:, None]
-            wanted = logits.new_zeros(logits.numel()).index_add_(0, slot.flatten(), quality.flatten()).view_as(logits)
-            ignored = covered(outputs, targets, targets.labels == IGNORE).flatten()
-            counted = ~ignored | (wanted.sum(1) > 0)
-
-        error = (logits.sigmoid() - wanted).square()  # the quality focal loss
-        class_loss = 4 * error * F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
-        class_loss = (class_loss.sum(1) * counted).view(batch, cells).sum(1)
-
-        chosen = values.index_select(0, row.flatten()).view(*row.shape, self.regression_size)
-        boxes, truth = self.decode(chosen, outputs.priors[cell]), truth[:, None]
-        # IoU alone rewards a thin box for hedging, by growing wider and shorter. The distances keep pulling.
-        sides = truth[..., 2:4].sort(descending=True).values if self.rotated and not self.heading else truth[..., 2:4]
-        box_loss = (boxes[..., 2:4] / sides).log().abs().sum(-1) + _centre_error(boxes, truth)
-        box_loss = box_loss + 1.5 * (1 - pair_iou(boxes, truth))
-        if self.rotated:
-            vectors = self._angle_vectors(truth[:, 0])[:, None].expand(-1, row.shape[1], -1)
-            angle = F.smooth_l1_loss(chosen[..., 4:], vectors, reduction="none", beta=0.2).sum(-1)
-            box_loss = box_loss + 0.5 * angle
-        return Loss(class_loss, (box_loss * quality).sum(), quality.sum())
-
-
-def _centre_error(boxes: Tensor, truth: Tensor) -> Tensor:
-    """How far each centre is off, along and across the true box, as shares of its sides."""
-    (x, y), cos, sin = (boxes[..., :2] - truth[..., :2]).unbind(-1), truth[..., 4].cos(), truth[..., 4].sin()
-    w, h = truth[..., 2:4].clamp(min=STRIDES[0]).unbind(-1)
-    return (x * cos + y * sin).abs() / w + (y * cos - x * sin).abs() / h
+        elongation = torch.ones_like(w) if self.heading else ((w / h).log() / math.log(ELONGATED)).clamp(-1, 1)
+        lengths = {2: elongation, 4: 1 - elongation.abs()}  # by the multiple of θ
+        if self.heading:
+            lengths[1] = torch.ones_like(w)
+        return torch.cat([length * f(n * theta) for n, length in lengths.items() for f in (torch.cos, torch.sin)], 1)

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from odtk.models.anchor_free.assigner import STRIDES
-from odtk.models.anchor_free.coder import CellCoder
+from odtk.models.anchor_free.coder import STRIDES, CellCoder
+from odtk.models.anchor_free.loss import anchor_free_loss
 from odtk.models.anchor_free.model import AnchorFreeBody
 from odtk.models.anchor_free.voting import Voting
 from odtk.models.backbones import Backbone
-from odtk.models.coder import Targets
+from odtk.models.coder import HeadOutputs, Loss, Targets
 from odtk.models.defaults import RecipeDefaults
 from odtk.spec import AnchorSpec, InputSpec, ModelSpec, Size
 
@@ -25,6 +25,7 @@ class AnchorFreeFamily:
     tile_size = 2048
     default_input = InputSpec((0, 0))
     votes = True
+    loss_has_fixed_shapes = True
 
     def __init__(self, default_backbone: str, channels: int, head_depth: int, relative_cost: float = 1.0) -> None:
         """`channels` is the width of the neck and heads, and `head_depth` the number of convolutions in each head."""
@@ -54,6 +55,9 @@ class AnchorFreeFamily:
     def default_export_size(self, spec: InputSpec) -> Size:
         return spec.size
 
+    def loss(self, outputs: HeadOutputs, targets: Targets, spec: ModelSpec) -> Loss:
+        return anchor_free_loss(outputs, targets, CellCoder(spec))
+
     def adjust_targets(self, body: nn.Module, targets: Targets, transforms: Tensor) -> Targets:
         """Take the learnt label offset, rotated and zoomed as each sample was, off the centres."""
         offsets = (transforms * body.get_parameter("label_offset")).sum(2)
@@ -67,20 +71,23 @@ class AnchorFreeFamily:
         return _with_outputs_changed(weights, len(spec.categories), 1 / LOGIT_GAIN, -weights["label_offset"])
 
     def transfer_weights(
-        self, fresh: Mapping[str, Tensor], spec: ModelSpec, source: Mapping[str, Tensor], source_spec: ModelSpec
+        self,
+        fresh: Mapping[str, Tensor],
+        spec: ModelSpec,
+        source: Mapping[str, Tensor],
+        source_spec: ModelSpec,
+        class_rows: Mapping[int, int],
     ) -> dict[str, Tensor]:
         """An output layer has a row for each class, then the regression rows. Those that both models have are kept."""
         classes, source_classes = len(spec.categories), len(source_spec.categories)
         shared = min(CellCoder(each).regression_size for each in (spec, source_spec))
-        source_rows = {name: row for row, name in enumerate(source_spec.names)}
-        rows = {row: source_rows[name] for row, name in enumerate(spec.names) if name in source_rows}
-        rows |= {classes + output: source_classes + output for output in range(shared)}
+        rows = dict(class_rows) | {classes + output: source_classes + output for output in range(shared)}
         weights = dict(fresh)
         for name, value in fresh.items():
             if name.startswith("outputs."):
                 weights[name] = value.clone()
                 weights[name][list(rows)] = source[name][list(rows.values())]
-            elif name in source and source[name].shape == value.shape:
+            else:
                 weights[name] = source[name]
         return weights
 

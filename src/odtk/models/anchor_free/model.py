@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor, nn
 
-from odtk.models.anchor_free.assigner import STRIDES
+from odtk.models.anchor_free.coder import STRIDES
 from odtk.models.backbones import Backbone
 
 OBJECT_PRIOR = 0.005  # the sum of a location's class scores before training

@@ -1,7 +1,7 @@
-"""What RetinaNet's outputs mean, and how they are trained: each anchor proposes one box.
+"""What RetinaNet's outputs mean: each anchor proposes one box.
 
-An anchor's values are the centre's shift over its sides and the log of the ratio of sides. A rotated model adds either
-sin θ and cos θ of the box, or θ less the anchor's angle.
+An anchor's regression outputs are the centre's shift over the anchor's sides, and the log of the box's sides over the
+anchor's. A rotated model adds either sin θ and cos θ of the box, or θ less the anchor's angle.
 """
 
 import math
@@ -13,17 +13,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from odtk.geometry import wrap_angle
-from odtk.models.coder import HeadOutputs, Loss, Targets, atan2
-from odtk.models.retinanet.loss import focal_loss
-from odtk.models.retinanet.matcher import match
+from odtk.models.coder import HeadOutputs, atan2
 from odtk.spec import AnchorSpec, ModelSpec
 
 STRIDES = (8, 16, 32, 64, 128)
-SMOOTH_BELOW = 0.11
+MAX_LOG_SIDE = 8
 
 
 def cell_anchors(spec: AnchorSpec, rotated: bool, stride: int) -> Tensor:
-    """(A, 5): the anchors of a level's first cell, with NVIDIA's rounding and, when upright, its extra pixel."""
+    """(A, 5): the anchors of a level's first cell, with NVIDIA's rounding and, if axis-aligned, its extra pixel."""
     sides = [(stride / math.sqrt(ratio), ratio) for ratio in spec.ratios]
     if rotated:
         sides = [(max(round(w), 1), max(round(round(w) * ratio), 1)) for w, ratio in sides]
@@ -43,11 +41,11 @@ def cell_anchors(spec: AnchorSpec, rotated: bool, stride: int) -> Tensor:
 
 @lru_cache(16)
 def _priors(spec: AnchorSpec, rotated: bool, shapes: tuple[tuple[int, int], ...], device: torch.device) -> Tensor:
-    """(K, 5): every anchor, cell by cell. An upright model's have two more columns: the input's width and height."""
-    with torch.inference_mode(False):
+    """(K, 5): every anchor, cell by cell. Axis-aligned ones have two more columns: the input's width and height."""
+    with torch.inference_mode(False):  # training may use what validation has cached
         levels = []
         for level, (rows, columns) in enumerate(shapes):
-            stride = STRIDES[level % len(STRIDES)]
+            stride = STRIDES[level % len(STRIDES)]  # each backbone has its own five levels
             first = cell_anchors(spec, rotated, stride)
             if not rotated:
                 first = torch.cat([first, torch.tensor([columns * stride, rows * stride]).expand(len(first), 2)], 1)
@@ -60,12 +58,11 @@ def _priors(spec: AnchorSpec, rotated: bool, shapes: tuple[tuple[int, int], ...]
 
 
 def _join(maps: Sequence[Tensor], depth: int) -> Tensor:
+    """Maps (B, A * depth, H, W) to one row for each anchor, (B, K, depth)."""
     return torch.cat([each.permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, depth)) for each in maps], 1)
 
 
 class AnchorCoder:
-    fixed_shapes = False
-
     def __init__(self, spec: ModelSpec) -> None:
         self.classes, self.rotated, self.heading = len(spec.categories), spec.rotated, spec.heading
         self.anchors = spec.anchors or AnchorSpec()
@@ -80,51 +77,32 @@ class AnchorCoder:
         """The logits keep the network's precision: they are too many to convert at once."""
         levels = len(maps) // 2
         shapes = tuple((int(each.shape[2]), int(each.shape[3])) for each in maps[:levels])
-        logits, values = _join(maps[:levels], self.classes), _join(maps[levels:], self.regression_size).float()
-        return HeadOutputs(logits, values, self.priors(shapes, values.device), shapes)
+        logits, regression = _join(maps[:levels], self.classes), _join(maps[levels:], self.regression_size).float()
+        return HeadOutputs(logits, regression, self.priors(shapes, regression.device), shapes)
 
-    def decode(self, values: Tensor, priors: Tensor) -> Tensor:
-        centre = priors[..., :2] + values[..., :2] * priors[..., 2:4]
-        sides = values[..., 2:4].clamp(-8, 8).exp() * priors[..., 2:4]
+    def decode(self, regression: Tensor, priors: Tensor) -> Tensor:
+        centre = priors[..., :2] + regression[..., :2] * priors[..., 2:4]
+        sides = regression[..., 2:4].clamp(-MAX_LOG_SIDE, MAX_LOG_SIDE).exp() * priors[..., 2:4]
         if not self.rotated:  # clipped to the padded input, as NVIDIA's are
             low = torch.minimum((centre - sides / 2).clamp(min=0), priors[..., 5:] - 1)
             high = torch.minimum((centre + sides / 2).clamp(min=1), priors[..., 5:])
-            return torch.cat([(low + high) / 2, high - low, torch.zeros_like(values[..., :1])], -1)
+            return torch.cat([(low + high) / 2, high - low, torch.zeros_like(regression[..., :1])], -1)
         if self.sincos:
-            theta = atan2(values[..., 4:5], values[..., 5:6])
+            theta = atan2(regression[..., 4:5], regression[..., 5:6])
         else:
-            theta = wrap_angle(priors[..., 4:5] + values[..., 4:5], 2 * math.pi if self.heading else math.pi)
+            theta = wrap_angle(priors[..., 4:5] + regression[..., 4:5], 2 * math.pi if self.heading else math.pi)
         return torch.cat([centre, sides, theta], -1)
 
     def encode(self, boxes: Tensor, anchors: Tensor) -> Tensor:
-        """The values that `decode` turns into these boxes."""
+        """The regression outputs that `decode` turns into these boxes."""
         sides, theta = anchors[..., 2:4], boxes[..., 4:5]
-        values = [(boxes[..., :2] - anchors[..., :2]) / sides, (boxes[..., 2:4] / sides).log()]
-        if self.rotated:
-            values += (
-                [theta.sin(), theta.cos()] if self.sincos else [wrap_angle(theta - anchors[..., 4:5], 2 * math.pi)]
-            )
-        return torch.cat(values, -1)
+        parts = [(boxes[..., :2] - anchors[..., :2]) / sides, (boxes[..., 2:4] / sides).log()]
+        if self.rotated and self.sincos:
+            parts += [theta.sin(), theta.cos()]
+        elif self.rotated:
+            parts.append(wrap_angle(theta - anchors[..., 4:5], 2 * math.pi))
+        return torch.cat(parts, -1)
 
-    def resting_values(self) -> Tensor:
-        """(A, D): the values with which each anchor of a cell proposes itself."""
+    def identity_regression(self) -> Tensor:
+        """(A, D): the regression outputs with which each anchor of a cell proposes itself."""
         return self.encode(self.first_cell, self.first_cell)
-
-    def _spellings(self, boxes: Tensor) -> Tensor:
-        """(N, 5) to (S, N, 5): all the ways to write each box. Without a heading there is one for each quarter turn."""
-        if self.heading or not self.rotated:
-            return boxes[None]
-        x, y, w, h, theta = boxes.unbind(1)
-        sides = [(w, h), (h, w)] * 2
-        return torch.stack([torch.stack([x, y, *sides[n], theta + n * math.pi / 2], 1) for n in range(4)])
-
-    def loss(self, outputs: HeadOutputs, targets: Targets) -> Loss:
-        anchors = outputs.priors[:, :5]
-        matched = match(anchors, self.first_cell, targets, len(outputs.logits), self.anchors.ious)
-        place = matched.images, matched.anchors
-        classes = focal_loss(outputs.logits, matched.counted, (*place, targets.labels[matched.objects]))
-        wanted = self.encode(self._spellings(targets.boxes[matched.objects]), anchors[matched.anchors])
-        given = outputs.regression[place].expand_as(wanted)
-        # An anchor is judged by the spelling nearest to its answer, so equal boxes never pull it different ways.
-        boxes = F.smooth_l1_loss(given, wanted, reduction="none", beta=SMOOTH_BELOW).sum(2).min(0).values
-        return Loss(classes, boxes.sum(), classes.new_full((), len(boxes)))

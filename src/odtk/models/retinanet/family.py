@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 from torch import Tensor, nn
 
-from odtk.models.coder import Targets
+from odtk.models.coder import HeadOutputs, Loss, Targets
 from odtk.models.defaults import RecipeDefaults
 from odtk.models.retinanet.anchors import AnchorCoder
+from odtk.models.retinanet.loss import retinanet_loss
 from odtk.models.retinanet.model import RetinaNet
 from odtk.spec import AnchorSpec, InputSpec, ModelSpec, Size
 
@@ -22,6 +23,7 @@ class RetinaNetFamily:
     tile_size = 1280
     default_input = InputSpec((0, 0), resize=800, max_size=1333, multiple=128)
     votes = False
+    loss_has_fixed_shapes = False
     recipe = RecipeDefaults(
         optimiser="sgd",
         learning_rate=0.01,
@@ -50,6 +52,9 @@ class RetinaNetFamily:
         side = spec.padded(max(NVIDIA_EXPORT_SIDE, (spec.resize and spec.max_size) or 0))
         return Size(side, side)
 
+    def loss(self, outputs: HeadOutputs, targets: Targets, spec: ModelSpec) -> Loss:
+        return retinanet_loss(outputs, targets, AnchorCoder(spec))
+
     def adjust_targets(self, body: nn.Module, targets: Targets, transforms: Tensor) -> Targets:
         return targets
 
@@ -59,19 +64,28 @@ class RetinaNetFamily:
     to_training_weights = to_inference_weights
 
     def transfer_weights(
-        self, fresh: Mapping[str, Tensor], spec: ModelSpec, source: Mapping[str, Tensor], source_spec: ModelSpec
+        self,
+        fresh: Mapping[str, Tensor],
+        spec: ModelSpec,
+        source: Mapping[str, Tensor],
+        source_spec: ModelSpec,
+        class_rows: Mapping[int, int],
     ) -> dict[str, Tensor]:
-        """The last box layer is kept if the anchors are the same, and the last class layer if the classes are too."""
-        left_fresh = []
-        if _anchor_layout(spec) != _anchor_layout(source_spec):
-            left_fresh = [CLASS_OUTPUT_LAYER, BOX_OUTPUT_LAYER]
-        elif spec.names != source_spec.names:
-            left_fresh = [CLASS_OUTPUT_LAYER]
-        return dict(fresh) | {
-            name: value
-            for name, value in source.items()
-            if name in fresh and value.shape == fresh[name].shape and name.rpartition(".")[0] not in left_fresh
-        }
+        """The last layers are kept only if the anchors are the same, and of the class layer only the known classes."""
+        same_anchors = _anchor_layout(spec) == _anchor_layout(source_spec)
+        weights = dict(fresh)
+        for name, value in fresh.items():
+            layer = name.rpartition(".")[0]
+            if layer in (CLASS_OUTPUT_LAYER, BOX_OUTPUT_LAYER) and not same_anchors:
+                continue
+            if layer == CLASS_OUTPUT_LAYER:  # it has a row for each anchor and class, in that order
+                weights[name] = value.clone()
+                by_anchor = weights[name].unflatten(0, (-1, len(spec.categories)))
+                source_by_anchor = source[name].unflatten(0, (-1, len(source_spec.categories)))
+                by_anchor[:, list(class_rows)] = source_by_anchor[:, list(class_rows.values())]
+            else:
+                weights[name] = source[name]
+        return weights
 
 
 def _anchor_layout(spec: ModelSpec) -> object:

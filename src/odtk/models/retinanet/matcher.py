@@ -10,9 +10,8 @@ from torch import Tensor
 from odtk.geometry import best_matches
 from odtk.models.coder import IGNORE, Targets
 
-LEAST_AREA = (
-    0.6  # of the smallest anchor's. A smaller object is matched as if enlarged to this, or it would match none.
-)
+# An object with less than this fraction of the smallest anchor's area is matched as if it had that, or none would fit.
+MIN_AREA_RATIO = 0.6
 CELL_SIDE = 8.0  # a cell is left out of the loss if a square of this side at its centre touches an ignored region
 
 
@@ -23,8 +22,11 @@ class Matches(NamedTuple):
     counted: Tensor  # (B, K): whether an anchor is either background or one of those
 
 
-def _own_anchors(anchors: Tensor, boxes: Tensor, iou: Tensor, best: Tensor) -> dict[int, int]:
-    """A different anchor for each box, as {anchor: box}. Where two share a best, the worse fit takes its next."""
+def _best_free_anchors(anchors: Tensor, boxes: Tensor, iou: Tensor, best: Tensor) -> dict[int, int]:
+    """A different anchor for each box, as {anchor: box}, given each box's best anchor and its IoU with it.
+
+    Where two boxes have the same best anchor, the one that fits it worse takes its next best.
+    """
     owners: dict[int, int] = {}
     waiting = list(range(len(boxes)))
     while True:
@@ -37,32 +39,48 @@ def _own_anchors(anchors: Tensor, boxes: Tensor, iou: Tensor, best: Tensor) -> d
         _, _, iou, best = best_matches(anchors, boxes[waiting])
 
 
+def _enlarged(boxes: np.ndarray, min_area: float) -> np.ndarray:
+    enlarged = boxes.copy()
+    enlarged[:, 2:4] *= np.sqrt(min_area / (boxes[:, 2] * boxes[:, 3]).clip(1e-6, min_area))[:, None]
+    return enlarged
+
+
+def _cells_clear_of(regions: Tensor, anchors: Tensor, anchors_per_cell: int) -> Tensor:
+    """A mask of the cells that touch none of the (N, 5) regions."""
+    cells = anchors[::anchors_per_cell].clone()
+    cells[:, 2:4], cells[:, 4] = CELL_SIDE, 0
+    return best_matches(cells, regions)[0] == 0
+
+
 def match(anchors: Tensor, first_cell: Tensor, targets: Targets, batch: int, ious: tuple[float, float]) -> Matches:
-    """Match (K, 5) anchors, which repeat the shapes of a cell like `first_cell`, in each of `batch` images."""
-    anchors = anchors.contiguous()
+    """Match (K, 5) anchors, which repeat the shapes of a cell like `first_cell`, in each of `batch` images.
+
+    An anchor is background below the first of `ious`, and learns an object from the second. Every object also takes
+    its best free anchor, however low their IoU.
+    """
+    anchors, to_device = anchors.contiguous(), partial(torch.as_tensor, device=anchors.device)
     boxes, labels, images = (each.cpu().numpy() for each in targets)
-    areas, least = boxes[:, 2] * boxes[:, 3], LEAST_AREA * first_cell[:, 2:4].prod(1).min().item()
-    grown = boxes.copy()
-    grown[:, 2:4] *= np.sqrt(least / areas.clip(1e-6, least))[:, None]
-    real, on_device = (areas > 0) & (labels != IGNORE), partial(torch.as_tensor, device=anchors.device)
-    rows = np.flatnonzero(real)[np.argsort(images[real], kind="stable")]
-    starts, objects = np.searchsorted(images[rows], np.arange(batch + 1)), on_device(grown[rows])
+    has_area = boxes[:, 2] * boxes[:, 3] > 0
+    is_object, is_ignored = has_area & (labels != IGNORE), has_area & (labels == IGNORE)
+    rows = np.flatnonzero(is_object)[np.argsort(images[is_object], kind="stable")]  # image by image
+    starts = np.searchsorted(images[rows], np.arange(batch + 1))
+    objects = to_device(_enlarged(boxes[rows], MIN_AREA_RATIO * first_cell[:, 2:4].prod(1).min().item()))
+
     iou = anchors.new_zeros(batch, len(anchors))
-    nearest, owned = torch.zeros_like(iou, dtype=torch.long), []
+    best_object = torch.zeros_like(iou, dtype=torch.long)  # counted within each image
+    forced = []
     for image in np.unique(images[rows]).tolist():
         own = objects[starts[image] : starts[image + 1]]
-        iou[image], nearest[image], *of_boxes = best_matches(anchors, own)
-        owned += [(image, anchor, box) for anchor, box in _own_anchors(anchors, own, *of_boxes).items()]
-    in_image, anchor, box = on_device(np.array(owned, np.int64).reshape(-1, 3)).T
-    iou[in_image, anchor], nearest[in_image, anchor] = 1, box
-    learning, background = iou >= max(ious[1], 1e-6), iou < max(ious[0], 1e-6)
+        iou[image], best_object[image], object_iou, best_anchor = best_matches(anchors, own)
+        owners = _best_free_anchors(anchors, own, object_iou, best_anchor)
+        forced += [(image, anchor, box) for anchor, box in owners.items()]
+    in_image, anchor, box = to_device(np.array(forced, np.int64).reshape(-1, 3)).T
+    iou[in_image, anchor], best_object[in_image, anchor] = 1, box
+    background, foreground = iou < max(ious[0], 1e-6), iou >= max(ious[1], 1e-6)
 
-    ignored = (areas > 0) & ~real
-    for image in np.unique(images[ignored]).tolist():
-        cells = anchors[:: len(first_cell)].clone()
-        cells[:, 2:4], cells[:, 4] = CELL_SIDE, 0
-        clear = best_matches(cells, on_device(boxes[ignored & (images == image)]))[0] == 0
-        background[image].view(len(cells), -1).logical_and_(clear[:, None])
-    in_image, anchor = learning.nonzero(as_tuple=True)
-    row = on_device(rows)[on_device(starts)[in_image] + nearest[in_image, anchor]]
-    return Matches(in_image, anchor, row, background | learning)
+    for image in np.unique(images[is_ignored]).tolist():
+        clear = _cells_clear_of(to_device(boxes[is_ignored & (images == image)]), anchors, len(first_cell))
+        background[image].view(len(clear), -1).logical_and_(clear[:, None])
+    in_image, anchor = foreground.nonzero(as_tuple=True)
+    row = to_device(rows)[to_device(starts)[in_image] + best_object[in_image, anchor]]
+    return Matches(in_image, anchor, row, background | foreground)

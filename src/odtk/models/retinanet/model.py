@@ -10,8 +10,10 @@ from odtk.models.backbones import Backbone
 from odtk.models.retinanet.anchors import AnchorCoder
 from odtk.spec import ModelSpec
 
-WIDTH = 256
-CLASS_PRIOR = 0.01
+CHANNELS = 256
+HEAD_DEPTH = 4  # convolutions before the last
+CLASS_PRIOR = 0.01  # every class's score before training
+RESIDUAL_GAIN = 0.2
 
 
 class FeaturePyramid(nn.Module):
@@ -20,9 +22,9 @@ class FeaturePyramid(nn.Module):
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
         c3, c4, c5 = backbone.channels
-        self.lateral3, self.lateral4, self.lateral5 = (nn.Conv2d(depth, WIDTH, 1) for depth in (c3, c4, c5))
-        self.smooth3, self.smooth4, self.smooth5 = (nn.Conv2d(WIDTH, WIDTH, 3, padding=1) for _ in range(3))
-        self.pyramid6, self.pyramid7 = (nn.Conv2d(depth, WIDTH, 3, stride=2, padding=1) for depth in (c5, WIDTH))
+        self.lateral3, self.lateral4, self.lateral5 = (nn.Conv2d(depth, CHANNELS, 1) for depth in (c3, c4, c5))
+        self.smooth3, self.smooth4, self.smooth5 = (nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1) for _ in range(3))
+        self.pyramid6, self.pyramid7 = (nn.Conv2d(depth, CHANNELS, 3, stride=2, padding=1) for depth in (c5, CHANNELS))
         for conv in self.modules():
             if isinstance(conv, nn.Conv2d) and conv.bias is not None:
                 nn.init.xavier_uniform_(conv.weight)
@@ -32,8 +34,8 @@ class FeaturePyramid(nn.Module):
         for norm in backbone.modules():
             if isinstance(norm, nn.BatchNorm2d):
                 norm.requires_grad_(False)
-                if not norm.weight.any():  # a new residual branch starts shut, and frozen it would stay so
-                    norm.weight.fill_(0.2)
+                if not norm.weight.any():  # a new residual branch has a gain of 0, which freezing would keep
+                    norm.weight.fill_(RESIDUAL_GAIN)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -49,29 +51,29 @@ class FeaturePyramid(nn.Module):
         return [self.smooth3(p3), self.smooth4(p4), self.smooth5(p5), p6, self.pyramid7(self.relu(p6))]
 
 
-def _head(first_outputs: Tensor) -> nn.Sequential:
+def _head(output_biases: Tensor) -> nn.Sequential:
     head = nn.Sequential()
-    for bias in [torch.zeros(WIDTH) for _ in range(4)] + [first_outputs]:
-        conv = nn.Conv2d(WIDTH, len(bias), 3, padding=1)
+    for bias in [torch.zeros(CHANNELS) for _ in range(HEAD_DEPTH)] + [output_biases]:
+        conv = nn.Conv2d(CHANNELS, len(bias), 3, padding=1)
         nn.init.normal_(conv.weight, std=0.01)
         conv.bias = nn.Parameter(bias)
         head.extend([conv, nn.ReLU(inplace=True)])
-    del head[-1]
+    del head[-1]  # no ReLU after the last layer
     return head
 
 
 class RetinaNet(nn.Module):
-    """Normalised images to a map of class logits for each level, followed by a map of box values for each."""
+    """Normalised images to a map of class logits for each level, followed by a regression map for each."""
 
     def __init__(self, spec: ModelSpec, backbone_weights: str) -> None:
         super().__init__()
         self.pyramids = nn.ModuleList(
             FeaturePyramid(Backbone(name, spec.input.bands, backbone_weights)) for name in spec.backbones
         )
-        resting = AnchorCoder(spec).resting_values()
+        identity = AnchorCoder(spec).identity_regression()
         prior = math.log(CLASS_PRIOR / (1 - CLASS_PRIOR))
-        self.cls_head = _head(torch.full([len(resting) * len(spec.categories)], prior))
-        self.box_head = _head(resting.flatten())
+        self.cls_head = _head(torch.full([len(identity) * len(spec.categories)], prior))
+        self.box_head = _head(identity.flatten())
 
     def forward(self, images: Tensor) -> list[Tensor]:
         levels = [level for pyramid in self.pyramids for level in pyramid(images)]
