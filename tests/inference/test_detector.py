@@ -133,7 +133,7 @@ def test_the_models_name_picks_its_runtime(tmp_path):
     with pytest.raises(OdtkError, match="no such model"):
         Detector.load(model := tmp_path / "a.plan")
     model.touch()
-    with pytest.raises(OdtkError, match="--full-precision"):
+    with pytest.raises(OdtkError, match="full_precision"):
         Detector.load(model, full_precision=True)
 
 

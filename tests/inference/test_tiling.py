@@ -15,7 +15,7 @@ def test_spans_cover_a_side_and_their_cores_divide_it():
         assert parts[0].start == 0 and parts[-1].start + parts[-1].length == side
         assert all(0 < each.length <= tile for each in parts)
         for a, b in itertools.pairwise(parts):
-            assert b.start < a.high == b.low < a.start + a.length
+            assert b.start < a.core_end == b.core_start < a.start + a.length
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -52,7 +52,7 @@ def test_an_empty_scene_and_a_scene_in_a_stream():
 
 @pytest.mark.parametrize("options", [{"scale": 0.3, "fixed_size": (256, 256)}, {"resize": 400}])
 def test_a_huge_area_is_shrunk_as_it_is_read(monkeypatch, options):
-    monkeypatch.setattr("odtk.inference.detector._MOST_AHEAD", 0)
+    monkeypatch.setattr("odtk.inference.predictor.MAX_PREFETCHED_PIXELS", 0)
     monkeypatch.setattr("odtk.images.windows._STRIP_PIXELS", 50_000)
     boxes = scatter(1501, 1703, 180, 0)
     assert_same_objects(Detector(Blobs(**options))(paint(1501, 1703, boxes)), boxes)

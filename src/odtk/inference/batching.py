@@ -1,77 +1,92 @@
-"""One pass of the network, over a whole image or a tile, and the gathering of such passes into batches."""
+"""The network's input for one image or tile, and the gathering of such inputs into batches."""
 
-import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import chain
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from odtk.detections import Detections
-from odtk.images.preprocess import with_all_bands
-from odtk.spec import InputSpec
+from odtk.images.preprocess import letterbox, rescale
+from odtk.spec import InputSpec, Size
 
-_MOST_WAITING = 512
+_MAX_WAITING_ITEMS = 512
+
+
+class NetworkInput(NamedTuple):
+    pixels: np.ndarray  # (H, W, C), scaled and padded
+    size: Size  # before padding
+
+
+def preprocess(
+    pixels: np.ndarray, scale: float, spec: InputSpec, fixed_size: Size | None, limit: Size | None = None
+) -> NetworkInput:
+    """Scale, and letterbox. Rounding can leave a scaled tile a pixel too large, so `limit` cuts it back."""
+    pixels = rescale(pixels, scale)
+    if limit is not None:
+        pixels = pixels[: limit.height, : limit.width]
+    return NetworkInput(letterbox(pixels, spec, fixed_size), Size.of(pixels))
+
+
+class Request[T](NamedTuple):
+    """An item that waits for the network. Without an input, it only keeps its place in the order."""
+
+    item: T
+    input: NetworkInput | None = None
+    held_pixels: int = 0  # what the item keeps in memory besides its input
 
 
 @dataclass(eq=False, slots=True)
-class Frame:
-    canvas: np.ndarray | None = None  # scaled and padded; None once run, or where there is nothing to run
-    size: tuple[int, int] = (0, 0)  # height and width before padding
-    scale: float = 1.0  # network pixels for one of the image's
-    found: Detections | None = None  # in the canvas's pixels
-    source: Path | weakref.ref[np.ndarray] | None = None
-    instead: Callable[[], Detections] | None = None  # stands for an image that is not one pass, and is called in turn
+class _Waiting[T]:
+    item: T
+    input: NetworkInput | None  # None once it has run
+    weight: int
+    found: Detections
 
 
-@lru_cache(16)
-def _blank_row(spec: InputSpec, width: int) -> np.ndarray:
-    """Copying whole rows is many times as fast as broadcasting one pixel."""
-    return np.tile(spec.fill, (width, 1))
+def run_in_batches[T](
+    requests: Iterable[Request[T]],
+    run: Callable[[Sequence[NetworkInput]], list[Detections]],
+    batch_size_for: Callable[[Size], int],
+    pixel_budget: int,
+) -> Iterator[tuple[T, Detections]]:
+    """Each item with what `run` found in its input, in order. At most `pixel_budget` pixels wait for a batch to fill.
 
-
-def padded(pixels: np.ndarray, spec: InputSpec, fixed_size: tuple[int, int] | None) -> np.ndarray:
-    """(H, W, C) with all the model's bands, padded right and below. An array that already fits is not copied."""
-    pixels = with_all_bands(pixels, spec)
-    height, width = pixels.shape[:2]
-    size = fixed_size or (spec.padded(height), spec.padded(width))
-    if size == (height, width):
-        return pixels if pixels.flags.carray else pixels.copy()
-    canvas, blank = np.empty((*size, spec.bands), pixels.dtype), _blank_row(spec, size[1])
-    canvas[:height, :width] = pixels
-    canvas[:height, width:] = blank[width:]
-    canvas[height:] = blank
-    return canvas
-
-
-def batched(
-    frames: Iterable[Frame], run: Callable[[list[Frame]], None], batch_for: Callable[[int], int], budget: int
-) -> Iterator[Frame]:
-    """The same frames in order, each once it has run. At most `budget` pixels wait for their batches to fill.
-
-    Only canvases of one size share a batch, because more padding would change an image's answer.
+    Only inputs of one padded size share a batch, because more padding would change an image's answer.
     """
-    waiting: deque[Frame] = deque()
-    groups: dict[tuple[int, int], list[Frame]] = {}
+    queue: deque[_Waiting[T]] = deque()
+    batches: dict[Size, list[_Waiting[T]]] = {}
+    waiting_pixels = 0
 
-    def shape_of(canvas: np.ndarray) -> tuple[int, int]:
-        return canvas.shape[0], canvas.shape[1]
+    def run_batch(size: Size) -> None:
+        batch = batches.pop(size)
+        for entry, found in zip(batch, run([each.input for each in batch if each.input]), strict=True):
+            entry.input, entry.found = None, found
 
-    for frame in chain(frames, [None]):
-        if frame is not None:
-            waiting.append(frame)
-            if frame.canvas is not None:
-                height, width = shape = shape_of(frame.canvas)
-                groups.setdefault(shape, []).append(frame)
-                if len(groups[shape]) >= batch_for(height * width):
-                    run(groups.pop(shape))
-        while waiting:
-            if (canvas := waiting[0].canvas) is not None:
-                load = sum(height * width * len(group) for (height, width), group in groups.items())
-                if frame is not None and frame.instead is None and load <= budget and len(waiting) < _MOST_WAITING:
-                    break
-                run(groups.pop(shape_of(canvas)))
-            yield waiting.popleft()
+    def pop_first() -> tuple[T, Detections]:
+        nonlocal waiting_pixels
+        if queue[0].input is not None:
+            run_batch(Size.of(queue[0].input.pixels))
+        first = queue.popleft()
+        waiting_pixels -= first.weight
+        return first.item, first.found
+
+    nothing = Detections.empty()
+    for item, network_input, held_pixels in requests:
+        queue.append(entry := _Waiting(item, network_input, held_pixels, nothing))
+        if network_input is not None:
+            size = Size.of(network_input.pixels)
+            entry.weight += size.area
+            batches.setdefault(size, []).append(entry)
+            if len(batches[size]) >= batch_size_for(size):
+                run_batch(size)
+        waiting_pixels += entry.weight
+        while queue and (queue[0].input is None or waiting_pixels > pixel_budget or len(queue) >= _MAX_WAITING_ITEMS):
+            yield pop_first()
+    while queue:
+        yield pop_first()
+
+
+def padded(pixels: np.ndarray, spec: InputSpec, height_width: tuple[int, int]) -> np.ndarray:
+    return letterbox(pixels, spec, Size(*height_width[::-1]))

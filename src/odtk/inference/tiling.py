@@ -1,8 +1,8 @@
-"""Covering a scene with overlapping tiles, and joining what they saw so that each object appears once and whole.
+"""Covering a scene with overlapping tiles, and merging their results so that each object appears once and whole.
 
-Each tile answers for the objects whose centres lie in its core, which ends half-way through the overlap. An object no
-longer than the overlap is therefore whole in its own tile. A longer one is cut, and gets a tile centred on it.
-All lengths here are in the network's pixels.
+Each tile is responsible for the objects whose centres lie in its core, which ends half-way through the overlap. An
+object no longer than the overlap is therefore whole in its own tile. A longer one is truncated, and is detected again
+in a window centred on it. All lengths here are in the network's pixels.
 """
 
 import math
@@ -14,130 +14,130 @@ import numpy as np
 
 from odtk.detections import Detections
 from odtk.geometry import box_iou, nms, to_corners
-from odtk.spec import ModelSpec
+from odtk.images import Window
+from odtk.spec import ModelSpec, Size
 
-SLACK = 8  # two tiles may place one centre this far apart, so their cores share a strip, which NMS then settles
-EDGE = 6  # a box this near a tile's edge may go on beyond it
-MOST_LOOKS = 3
-COVERED = 0.5  # the share of a cut box that a box of the whole object holds, at the least
+CORE_MARGIN = 8  # two tiles may place one centre this far apart, so their cores share a strip, which NMS then settles
+EDGE_MARGIN = 6  # a box this near a tile's edge may go on beyond it
+MAX_OVERLAP_RATIO, MAX_OVERLAP_FLOOR = 1 / 8, 128  # tiles overlap by at most the greater of these
+MAX_REDETECTIONS = 3  # for one object
+REDETECTION_CONTEXT = 128  # added to twice an object's extent, for the window in which it is detected again
+CONTAINED_RATIO = 0.5  # a box of the whole object holds at least this much of a truncated box
+TOUCHING_RATIO = 0.05  # truncated boxes that overlap by more are taken for parts of one object
 
-
-class Window(NamedTuple):
-    left: int
-    top: int
-    width: int
-    height: int
+DetectInWindows = Callable[[Sequence[Window]], Iterable[Detections]]  # the results are in the scene's coordinates
 
 
 class Span(NamedTuple):
-    """A tile along one axis, and the part of that axis which it answers for."""
+    """A tile along one axis, and its core."""
 
     start: int
     length: int
-    low: float
-    high: float
+    core_start: float
+    core_end: float
 
 
-Look = Callable[[Sequence[Window]], Iterable[Detections]]  # the objects in each window, in the scene's coordinates
-
-
-def spans(side: int, tile: int, overlap: int, step: int) -> list[Span]:
+def spans(side: int, tile: int, overlap: int, alignment: int) -> list[Span]:
     """The fewest tiles that cover a side, no longer than they need be.
 
-    They start on multiples of `step`, the network's coarsest stride, so all of them see an object on the same grid.
+    They start on multiples of `alignment`, the network's coarsest stride, so all see an object on the same grid.
     """
     if side <= tile:
         return [Span(0, side, -math.inf, math.inf)]
-    step = step if tile >= 2 * step else max(tile // 4, 1)
-    overlap = min(math.ceil(overlap / step), tile // step // 2) * step
-    count = math.ceil((side - overlap) / ((tile - overlap) // step * step))
-    stride = math.ceil((side - overlap) / count / step) * step
+    alignment = alignment if tile >= 2 * alignment else max(tile // 4, 1)
+    overlap = min(math.ceil(overlap / alignment), tile // alignment // 2) * alignment
+    count = math.ceil((side - overlap) / ((tile - overlap) // alignment * alignment))
+    stride = math.ceil((side - overlap) / count / alignment) * alignment
     starts = range(0, side - overlap, stride)
-    borders = pairwise([-math.inf, *(start + overlap / 2 for start in starts[1:]), math.inf])
-    return [
-        Span(start, min(stride + overlap, side - start), *core) for start, core in zip(starts, borders, strict=True)
-    ]
+    cores = pairwise([-math.inf, *(start + overlap / 2 for start in starts[1:]), math.inf])
+    return [Span(start, min(stride + overlap, side - start), *core) for start, core in zip(starts, cores, strict=True)]
 
 
-def scan(look: Look, size: tuple[int, int], tile: tuple[int, int], spec: ModelSpec) -> Detections:
-    """Everything in a scene, best first. `size` and `tile` are a height and a width."""
-    wanted = math.ceil(spec.input.object_size) + 2 * SLACK
-    rows, columns = (
-        spans(side, most, min(wanted, max(most // 8, 128)), spec.input.multiple)
-        for side, most in zip(size, tile, strict=True)
-    )
-    grid = list(product(rows, columns))
+def detect_in_tiles(detect: DetectInWindows, scene: Size, tile: Size, spec: ModelSpec) -> Detections:
+    """Everything in a scene, best first."""
+
+    def spans_along(side: int, tile_side: int) -> list[Span]:
+        max_overlap = max(int(tile_side * MAX_OVERLAP_RATIO), MAX_OVERLAP_FLOOR)
+        overlap = min(math.ceil(spec.input.object_size) + 2 * CORE_MARGIN, max_overlap)
+        return spans(side, tile_side, overlap, spec.input.multiple)
+
+    grid = list(product(spans_along(scene.height, tile.height), spans_along(scene.width, tile.width)))
     windows = [Window(x.start, y.start, x.length, y.length) for y, x in grid]
-    whole, cut = [], []
-    for (y, x), window, found in zip(grid, windows, look(windows), strict=True):
-        centres = found.boxes[:, :2]
-        found = found[
-            ((centres >= (x.low - SLACK, y.low - SLACK)) & (centres < (x.high + SLACK, y.high + SLACK))).all(1)
-        ]
-        is_cut = _is_cut(found.boxes, window, size)
-        whole.append(found[~is_cut])
-        cut.append(found[is_cut])
+    whole, truncated = [], []
+    for (y, x), window, found in zip(grid, windows, detect(windows), strict=True):
+        found = found[_is_in_core(found.boxes[:, 0], x) & _is_in_core(found.boxes[:, 1], y)]
+        is_truncated = _is_truncated(found.boxes, window, scene)
+        whole.append(found[~is_truncated])
+        truncated.append(found[is_truncated])
     if len(grid) == 1:
         return whole[0]
-    found = _joined([*whole, *_mended(_joined(cut), _joined(whole), look, size, tile, spec)])
+    found = Detections.concatenate(whole)
+    redetected = _redetect_truncated(Detections.concatenate(truncated), found, detect, scene, tile, spec)
+    found = Detections.concatenate([found, *redetected])
     return found[nms(found.boxes, found.scores, spec.nms_iou, found.labels)]
 
 
-def _joined(parts: Sequence[Detections]) -> Detections:
-    boxes, scores, labels = zip(*((each.boxes, each.scores, each.labels) for each in parts), strict=True)
-    return Detections(np.concatenate(boxes), np.concatenate(scores), np.concatenate(labels))
+def _is_in_core(positions: np.ndarray, span: Span) -> np.ndarray:
+    return (positions >= span.core_start - CORE_MARGIN) & (positions < span.core_end + CORE_MARGIN)
 
 
-def _is_cut(boxes: np.ndarray, window: Window, size: tuple[int, int]) -> np.ndarray:
+def _is_truncated(boxes: np.ndarray, window: Window, scene: Size) -> np.ndarray:
     """Which boxes reach an edge of the window that is not an edge of the scene."""
-    corners, start = to_corners(boxes), np.array(window[:2])
-    end = start + window[2:]
-    before, after = (corners.min(1) < start + EDGE) & (start > 0), (corners.max(1) > end - EDGE) & (end < size[::-1])
-    return (before | after).any(1)
+    corners, start = to_corners(boxes), np.array([window.left, window.top])
+    end = start + np.array([window.width, window.height])
+    reaches_start = (corners.min(1) < start + EDGE_MARGIN) & (start > 0)
+    reaches_end = (corners.max(1) > end - EDGE_MARGIN) & (end < scene)
+    return (reaches_start | reaches_end).any(1)
 
 
-def _shares(pieces: Detections, others: Detections) -> np.ndarray:
-    """(N, M): how much of each piece lies in each other box of its class."""
-    return box_iou(pieces.boxes, others.boxes, over="first") * (pieces.labels[:, None] == others.labels)
+def _contained_ratio(parts: Detections, others: Detections) -> np.ndarray:
+    """(N, M): how much of each part lies in each other box of its class."""
+    return box_iou(parts.boxes, others.boxes, over="first") * (parts.labels[:, None] == others.labels)
 
 
-def _mended(
-    cut: Detections, whole: Detections, look: Look, size: tuple[int, int], tile: tuple[int, int], spec: ModelSpec
+def _redetect_truncated(
+    truncated: Detections, whole: Detections, detect: DetectInWindows, scene: Size, tile: Size, spec: ModelSpec
 ) -> Iterator[Detections]:
-    """What stands in for the cut boxes: nothing if a tile saw the object whole, or else the result of a second look."""
-    cut = cut[np.argsort(-cut.scores, kind="stable")]
+    """Run the model again on a window centred on each box that a tile's edge cuts off.
+
+    A box whose object another tile saw whole is dropped instead.
+    """
+    truncated = truncated[np.argsort(-truncated.scores, kind="stable")]
     whole = whole[np.argsort(whole.boxes[:, 0])]
-    across, longest = whole.boxes[:, 0].copy(), whole.boxes[:, 2:4].max(initial=0)
-    open_ = np.ones(len(cut), bool)
-    for row in range(len(cut)):
-        if not open_[row]:
+    sorted_x, longest_side = whole.boxes[:, 0].copy(), whole.boxes[:, 2:4].max(initial=0)
+    is_pending = np.ones(len(truncated), bool)
+    for row in range(len(truncated)):
+        if not is_pending[row]:
             continue
-        piece = cut[row]
-        score = piece.scores[0]
-        x, reach = piece.boxes[0, 0], longest + piece.boxes[0, 2:4].max()
-        near = whole[slice(*np.searchsorted(across, (x - reach, x + reach)))]
-        if ((_shares(piece, near)[0] > COVERED) & (near.scores > min(score, spec.score_threshold))).any():
+        part = truncated[row]
+        min_score = min(part.scores[0], spec.score_threshold)
+        x, reach = part.boxes[0, 0], longest_side + part.boxes[0, 2:4].max()
+        nearby = whole[slice(*np.searchsorted(sorted_x, (x - reach, x + reach)))]
+        if ((_contained_ratio(part, nearby)[0] > CONTAINED_RATIO) & (nearby.scores > min_score)).any():
             continue
-        if score < spec.score_threshold / 2:  # too doubtful to be worth a pass of the network
-            yield piece
+        if part.scores[0] < spec.score_threshold / 2:  # too doubtful to be worth a pass of the network
+            yield part
             continue
-        best, extent = piece, cut[open_ & (_shares(piece, cut)[0] > 0.05) | (np.arange(len(cut)) == row)]
-        for _ in range(MOST_LOOKS):  # each look may show that the object goes on further still
-            window = _around(to_corners(extent.boxes).reshape(-1, 2), size, tile, spec.input.multiple)
-            (seen,) = look([window])
-            holds = (_shares(best, seen)[0] > COVERED) & (seen.scores > min(score, spec.score_threshold) / 2)
-            if not holds.any():
+        is_same_object = is_pending & (_contained_ratio(part, truncated)[0] > TOUCHING_RATIO)
+        is_same_object[row] = True
+        best, extent = part, truncated[is_same_object]
+        for _ in range(MAX_REDETECTIONS):  # each may show that the object goes on further still
+            window = _window_around(to_corners(extent.boxes).reshape(-1, 2), scene, tile, spec.input.multiple)
+            (found,) = detect([window])
+            contains_best = (_contained_ratio(best, found)[0] > CONTAINED_RATIO) & (found.scores > min_score / 2)
+            if not contains_best.any():
                 break
-            best = extent = seen[holds.argmax()]
-            if not _is_cut(best.boxes, window, size)[0]:
+            best = extent = found[contains_best.argmax()]
+            if not _is_truncated(best.boxes, window, scene)[0]:
                 break
-        open_ &= _shares(cut, best)[:, 0] <= COVERED
+        is_pending &= _contained_ratio(truncated, best)[:, 0] <= CONTAINED_RATIO
         yield best
 
 
-def _around(points: np.ndarray, size: tuple[int, int], tile: tuple[int, int], step: int) -> Window:
+def _window_around(points: np.ndarray, scene: Size, tile: Size, multiple: int) -> Window:
     """A window with the points in its middle and as much room again around them, so far as a tile allows."""
-    low, high, scene = points.min(0), points.max(0), np.array(size[::-1])
-    sides = np.minimum(np.ceil((2 * (high - low).max() + 128) / step) * step, np.minimum(tile[::-1], scene))
-    start = np.clip((low + high - sides) / 2, 0, scene - sides)
+    low, high = points.min(0), points.max(0)
+    wanted_side = np.ceil((2 * (high - low).max() + REDETECTION_CONTEXT) / multiple) * multiple
+    sides = np.minimum(wanted_side, np.minimum(tile, scene))
+    start = np.clip((low + high - sides) / 2, 0, np.subtract(scene, sides))
     return Window(*(int(each) for each in (*start, *sides)))

@@ -1,0 +1,142 @@
+"""Choosing the scale at which the network sees an image.
+
+An image of another size than the training images is one of two things. It may be a photo of the usual view at another
+resolution, which must be resized to the training size. Or it may be a larger or smaller scene at the usual resolution,
+which must keep the training scale. Unless the image is georeferenced, only its content can tell, so the model runs at
+both scales, and the result with the stronger detections is kept. docs/resolution.md gives the rule in full.
+"""
+
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from odtk.detections import Detections
+from odtk.errors import OdtkError, option
+from odtk.images import Image, ImageReader, UnreadableImage, ground_resolution
+from odtk.images.sharpness import sharpness
+from odtk.spec import MAX_SCALE, ModelSpec, Size
+
+Scaling = Literal["auto", "fit", "pixels", "training"]
+
+SIZE_TOLERANCE = 1.2  # augmentation teaches a model more zoom than this
+MAX_PHOTO_PIXELS = 1 << 28  # more than any camera takes, so a larger image is a scene
+EVIDENCE_POWER = 4  # of a score: one sure detection outweighs many doubtful ones
+MIN_EVIDENCE_RATIO = 0.6  # of the model's threshold: lower scores are no evidence
+SMALL_PHOTO_ODDS = 2.0  # a small image is more often a thumbnail than a cut-out
+SOFT_RATIO = 0.85  # of the training images' sharpness: below it, an image has more pixels than detail
+TRUSTED_STREAK = 3  # images of one size that agreed on the method, after which it is tried first
+_MAX_REMEMBERED_SIZES = 256
+
+
+class Method(StrEnum):
+    """How an image was scaled, worded to follow "12 images"."""
+
+    PIXELS = "at the training scale"
+    FIT = "resized to the size of the training images"
+    GROUND = "scaled by metres per pixel"
+    RESIZE = "resized to a fixed short side"
+
+
+class Scale(NamedTuple):
+    factor: float  # network pixels for one pixel of the image
+    method: Method
+
+
+class _Streak(NamedTuple):
+    method: Method = Method.FIT
+    length: int = 0
+
+
+class ScaleChooser:
+    """With `video`, a method that has proved right for a frame size is never questioned again."""
+
+    def __init__(self, spec: ModelSpec, scaling: Scaling, video: bool = False) -> None:
+        if scaling not in get_args(Scaling):
+            raise OdtkError(f"{option('scaling', scaling)}: choose from {', '.join(get_args(Scaling))}")
+        self._spec, self._scaling, self._video = spec, scaling, video
+        self._streaks: dict[Size, _Streak] = {}
+
+    @property
+    def needed_threshold(self) -> float:
+        """The score threshold at or below which the model must run, so that scales can be compared."""
+        compares = self._scaling == "auto" and self._spec.input.resolution and not self._spec.input.resize
+        return MIN_EVIDENCE_RATIO * self._spec.score_threshold if compares else 1.0
+
+    def candidates(self, image: Image, size: Size) -> tuple[Scale, ...]:
+        """One scale, or two where only the detections can tell. The first is the one to run first."""
+        spec, resolution = self._spec.input, self._spec.input.resolution
+        pixels = Scale(spec.scale_in_pixels(size), Method.PIXELS)
+        if self._scaling == "pixels":
+            return (pixels,)
+        if spec.resize:
+            return (Scale(spec.scale_for(*size), Method.RESIZE),)
+        fit = Scale(spec.scale_to_fit(size), Method.FIT)
+        if self._scaling == "fit":
+            return (fit,)
+        if resolution is None:  # the model was stored before training recorded it
+            return (pixels,)
+        metres_per_pixel = ground_resolution(image)
+        if metres_per_pixel and resolution.metres_per_pixel:
+            return (self._ground_scale(image, size, metres_per_pixel),)
+        smallest, largest = resolution.side_range
+        if self._scaling == "training" or smallest / SIZE_TOLERANCE <= size.mean_side <= largest * SIZE_TOLERANCE:
+            return (fit if resolution.resized else pixels,)
+        if metres_per_pixel or size.area > MAX_PHOTO_PIXELS or fit.factor == pixels.factor:
+            return (pixels,)
+        scales = (pixels, fit) if self._trusted_method(size) == Method.PIXELS else (fit, pixels)
+        return scales[:1] if self._video and self._trusted_method(size) else scales
+
+    def choose(
+        self, image: ImageReader, scales: Sequence[Scale], first: Detections, detect: Callable[[Scale], Detections]
+    ) -> tuple[Scale, Detections]:
+        """The better of two scales, given the result at the first. Boxes are in the image's own pixels."""
+        threshold, top_score = self._spec.score_threshold, first.scores.max(initial=0)
+        if self._trusted_method(image.size) == scales[0].method and top_score > (1 + threshold) / 2:
+            return scales[0], first
+        results = {scales[0]: first}
+        fit, pixels = scales if scales[0].method == Method.FIT else scales[::-1]
+        if fit not in results:
+            results[fit] = detect(fit)
+        is_larger = fit.factor < pixels.factor
+        # Blur and noise, when enlarged, can look just like objects, so a soft image is not given the chance.
+        if is_larger and results[fit].scores.max(initial=0) > threshold and self._is_soft(image):
+            best = fit
+        else:
+            if pixels not in results:
+                results[pixels] = detect(pixels)
+            fit_evidence = self._evidence(results[fit]) * (1 if is_larger else SMALL_PHOTO_ODDS)
+            best = fit if fit_evidence >= self._evidence(results[pixels]) else pixels
+        if results[best].scores.max(initial=0) > threshold:
+            self._remember(image.size, best.method)
+        return best, results[best]
+
+    def _evidence(self, found: Detections) -> float:
+        """Each detection counts by its size too: at too large a scale, a model finds many small things in texture."""
+        found = found[found.scores > self.needed_threshold]
+        return float((found.scores**EVIDENCE_POWER * np.sqrt(found.boxes[:, 2] * found.boxes[:, 3])).sum())
+
+    def _is_soft(self, image: ImageReader) -> bool:
+        resolution = self._spec.input.resolution
+        return resolution is not None and sharpness(image) < SOFT_RATIO * resolution.sharpness
+
+    def _trusted_method(self, size: Size) -> Method | None:
+        streak = self._streaks.get(size, _Streak())
+        return streak.method if streak.length >= TRUSTED_STREAK else None
+
+    def _remember(self, size: Size, method: Method) -> None:
+        if len(self._streaks) >= _MAX_REMEMBERED_SIZES:
+            self._streaks.clear()
+        streak = self._streaks.get(size, _Streak())
+        self._streaks[size] = _Streak(method, streak.length + 1 if streak.method == method else 1)
+
+    def _ground_scale(self, image: Image, size: Size, metres_per_pixel: float) -> Scale:
+        factor = self._spec.input.scale_for(*size, metres_per_pixel)
+        if factor > MAX_SCALE:
+            raise UnreadableImage(
+                f"{image}: at {metres_per_pixel:.3g} m a pixel it would have to be enlarged {factor:.0f} times to "
+                f"match the training images, past the limit of {MAX_SCALE}. If its georeferencing is wrong, "
+                f"give {option('scaling', 'pixels')}"
+            )
+        return Scale(factor, Method.GROUND)
