@@ -33,7 +33,7 @@ def test_padding_is_the_mean_colour_right_and_below():
 
 def test_grey_flipped_and_read_only_arrays():
     runtime, image = Blobs(), paint(96, 128, [BOX])
-    assert sorted(Detector(runtime)(image[..., 0]).labels) == [0, 1]
+    assert sorted(Detector(runtime, 0.05)(image[..., 0]).labels) == [0, 1]
     assert_same_objects(Detector(runtime)(image[:, ::-1]), [[68, 40, 50, 20, -0.4]])
     image.flags.writeable = False
     Detector(runtime)(image)

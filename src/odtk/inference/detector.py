@@ -121,7 +121,9 @@ class Detector:
         if isinstance(images, str | os.PathLike):
             images = list_images(images)
         elif isinstance(images, np.ndarray) and (images.ndim < 3 or images.shape[2:] == (self.spec.input.bands,)):
-            raise OdtkError(f"an array of shape {images.shape} is one image: call the detector on it, or put it in a list")
+            raise OdtkError(
+                f"an array of shape {images.shape} is one image: call the detector on it, or put it in a list"
+            )
         predictor = self._predictor()
         for item, first_pass in predictor.run_prefetched(self._prefetch_task(image, predictor) for image in images):
             try:

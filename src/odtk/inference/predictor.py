@@ -67,7 +67,9 @@ class Predictor:
         limit = self._runtime.fixed_size if tile is None else Size(tile.width, tile.height)
         return preprocess(pixels, scale * shrink, self._spec.input, self._runtime.fixed_size, limit)
 
-    def run_prefetched[T](self, tasks: Iterable[tuple[Callable[[], Request[T]], int]]) -> Iterator[tuple[T, Detections]]:
+    def run_prefetched[T](
+        self, tasks: Iterable[tuple[Callable[[], Request[T]], int]]
+    ) -> Iterator[tuple[T, Detections]]:
         """Prepare requests in threads, ahead of the network, and run them in batches. Each task has a `task_weight`."""
         requests = prefetch(tasks, self.pixel_budget)
         return run_in_batches(requests, self._run_batch, self._batch_size_for, self.pixel_budget)
@@ -118,7 +120,9 @@ def _in_image_pixels(tile: Window, scale: float) -> Window:
     return Window(int(left), int(top), math.ceil(width), math.ceil(height))
 
 
-def _detect_with_log(detect: DetectInWindows, log: TileLog, path: Path, tiles: Sequence[Window]) -> Iterator[Detections]:
+def _detect_with_log(
+    detect: DetectInWindows, log: TileLog, path: Path, tiles: Sequence[Window]
+) -> Iterator[Detections]:
     """Run only the tiles that the log lacks."""
     recalled = [log.recall(path, tile) for tile in tiles]
     fresh = iter(detect([tile for tile, found in zip(tiles, recalled, strict=True) if found is None]))
