@@ -21,3 +21,11 @@ def test_yolo_takes_missing_sizes_from_the_images(tmp_path, cli):
     assert "--images" in cli(*command)[2]
     assert cli(*command, "--images", tmp_path / "images")[0] == 0
     assert list(map(float, (tmp_path / "out/labels/a.txt").read_text().split()[:3])) == [0, 0.375, 0.4]
+
+
+@pytest.mark.parametrize(("flags", "left"), [([], 0), (["--no-clip"], -0.05)])
+def test_yolos_corners_are_clipped_unless_told_not_to(tmp_path, cli, flags, left):
+    labels = put(tmp_path, "a.txt", "-10 10 40 10 40 30 -10 30 car 0")
+    assert cli("convert", labels, tmp_path / "out", "--to", "yolo", *flags)[0] == 0
+    assert float((tmp_path / "out/labels/a.txt").read_text().split()[1]) == left
+    assert not list(tmp_path.glob(".*"))

@@ -40,6 +40,12 @@ def test_an_unknown_image_is_one_error(cli, arguments):
     assert (code, out) == (1, "") and "found.json" in err and "99" in err
 
 
+def test_the_detections_form_can_be_stated(cli, arguments):
+    command = arguments([FOUND | {"bbox": [20, 15, 40, 10, 0]}])
+    assert json.loads(cli(*command, "--json", "--detections-box-form", "mmrotate")[1])["AP"] == pytest.approx(51 / 101)
+    assert json.loads(cli(*command, "--json", "--detections-box-form", "odtk")[1])["AP"] == 0
+
+
 def test_does_not_import_torch(arguments):
     script = "import sys; from odtk.cli import main; main(); assert 'torch' not in sys.modules"
     assert b"AP50" in subprocess.check_output([sys.executable, "-c", script, *arguments([FOUND])])

@@ -1,6 +1,6 @@
-"""One small scene in every format, written by hand from each format's own rules.
+"""One small scene in every format, written out from each format's own rules.
 
-The image a.png is 200 x 100. A car is centred at (100, 50), 50 long and 20 wide, and turned clockwise by the angle of
+The image a.png is 200 x 100. A car is centred at (100, 50), 50 long and 20 wide, and rotated clockwise by the angle of
 a 3-4-5 triangle, so that its corners are whole numbers.
 """
 
@@ -61,6 +61,7 @@ SAMPLES = {  # name: (file, text)
     "detectron2": ("a.json", coco({"bbox": [100, 50, 50, 20, -DEGREES], "bbox_mode": 4})),
     "dota": ("a.txt", "imagesource:GoogleEarth\ngsd:null\n86 27 126 57 114 73 74 43 car 0\n"),
     "dota-commas": ("a.txt", "86, 27, 126, 57, 114, 73, 74, 43, car, 0\n"),
+    "dota-decimal-commas": ("a.txt", "86,0 27,00 126 57,0 114,0 73,0 74,0 43,0 car 0\n"),
     "task1": ("Task1_car.txt", "a 0.9 86 27 126 57 114 73 74 43\n"),
     "icdar": ("gt_a.txt", "86,27,126,57,114,73,74,43,$1,000\n"),
     "icdar-quoted": ("gt_a.txt", '"86","27","126","57","114","73","74","43","1,000"\n'),
@@ -114,3 +115,7 @@ def label_set(boxes, files=("a.png",), names=("car",), **more):
     images = [ImageInfo(index + 1, name, 200, 100) for index, name in enumerate(files)]
     categories = [Category(index + 1, name) for index, name in enumerate(names)]
     return LabelSet(images, categories, boxes=np.array(boxes, float).reshape(-1, 5), **columns | more)
+
+
+def class_names(labels):
+    return [labels.categories[each].name for each in labels.labels]

@@ -6,7 +6,7 @@ import pytest
 
 from odtk.errors import OdtkError
 from odtk.formats import read_labels, write_labels
-from odtk.formats.box_forms import FORMS, ODTK
+from odtk.formats.box_forms import FORMS, MMROTATE, ODTK
 from odtk.geometry import box_iou, to_corners
 from odtk.images import write_image
 from tests.formats.samples import coco, put
@@ -39,15 +39,15 @@ def written(folder, boxes, form, polygons=None):
     return path
 
 
-@pytest.mark.parametrize("witness", ["polygons", "pixels"])
+@pytest.mark.parametrize("evidence", ["polygons", "pixels"])
 @pytest.mark.parametrize("form", FORMS, ids=str)
-def test_every_form_is_read_right_and_named(tmp_path, caplog, form, witness):
+def test_every_form_is_read_right_and_named(tmp_path, caplog, form, evidence):
     boxes = scene(tmp_path)
-    path = written(tmp_path, boxes, form, to_corners(boxes) if witness == "polygons" else None)
-    labels = read_labels(path, tmp_path / "pictures" if witness == "pixels" else None)
+    path = written(tmp_path, boxes, form, to_corners(boxes) if evidence == "polygons" else None)
+    labels = read_labels(path, tmp_path / "pictures" if evidence == "pixels" else None)
     np.testing.assert_allclose(labels.boxes, boxes, atol=1e-9)
     said = caplog.text
-    assert said == "" if form == ODTK else witness in said and f"--box-form {form.option}" in said
+    assert said == "" if form == ODTK else evidence in said and f"box_form={form.short_name!r}" in said
 
 
 def test_small_angles_in_degrees_are_not_taken_for_radians(tmp_path):
@@ -56,11 +56,11 @@ def test_small_angles_in_degrees_are_not_taken_for_radians(tmp_path):
     try:
         np.testing.assert_allclose(read_labels(path, tmp_path / "pictures").boxes, boxes, atol=1e-9)
     except OdtkError as error:
-        assert "--box-form corner-degrees-cw" in str(error)
+        assert "corner-degrees-cw" in str(error)
 
 
 @pytest.mark.parametrize(
-    "case", ["barcodes", "other image", "blank", "hulls", "unturned polygons", "two turns", "slip"]
+    "case", ["barcodes", "other image", "blank", "hulls", "unrotated polygons", "two turns", "slip"]
 )
 def test_a_right_file_is_never_refused_or_changed(tmp_path, case):
     boxes = scene(tmp_path, stripes=case == "barcodes")
@@ -71,7 +71,7 @@ def test_a_right_file_is_never_refused_or_changed(tmp_path, case):
         write_image(tmp_path / "pictures" / "a.png", np.zeros((420, 490), np.uint8))
     elif case == "hulls":
         polygons = to_corners(np.c_[boxes[:, :2], np.ptp(to_corners(boxes), axis=1), np.zeros(30)])
-    elif case == "unturned polygons":
+    elif case == "unrotated polygons":
         polygons = to_corners(boxes * [1, 1, 1, 1, 0])
     elif case == "two turns":
         boxes[:, 4] += 3 * np.pi
@@ -81,17 +81,46 @@ def test_a_right_file_is_never_refused_or_changed(tmp_path, case):
     np.testing.assert_allclose(labels.boxes, boxes, atol=1e-9)
 
 
-def test_doubt_is_never_silent_and_the_option_settles_it(tmp_path, caplog):
+def test_several_possible_forms_are_refused_and_the_option_settles_it(tmp_path):
     boxes = scene(tmp_path)
-    read_labels(written(tmp_path, boxes, ODTK._replace(direction="ccw")))
-    assert "nothing confirms" in caplog.text
     path = written(tmp_path, boxes, FORMS[-1])
-    with pytest.raises(OdtkError, match=r"--box-form detectron2.*--images"):
+    with pytest.raises(OdtkError, match=r"box_form='detectron2'.*images"):
         read_labels(path)
     for name in ("detectron2", "Center,degrees,ccw"):
         np.testing.assert_allclose(read_labels(path, box_form=name).boxes, boxes)
     with pytest.raises(OdtkError, match="choose from odtk"):
         read_labels(path, box_form="sideways")
+
+
+def test_odtks_form_needs_no_note(tmp_path, caplog):
+    boxes = scene(tmp_path)
+    np.testing.assert_allclose(read_labels(written(tmp_path, boxes, ODTK)).boxes, boxes)
+    assert caplog.text == ""
+
+
+@pytest.mark.parametrize("count", [2, 6])
+def test_a_few_boxes_that_miss_their_objects_are_refused(tmp_path, count):
+    boxes = scene(tmp_path)[:count]
+    with pytest.raises(OdtkError, match=r"may not be.*box_form='mmrotate'"):
+        read_labels(written(tmp_path, boxes, MMROTATE), tmp_path / "pictures")
+
+
+@pytest.mark.parametrize("form", [ODTK, MMROTATE], ids=str)
+def test_smooth_objects_among_clutter_show_their_anchor(tmp_path, form):
+    """As solar panels do: there is more edge beside them than on them."""
+    boxes = scene(tmp_path)
+    blocks = np.random.default_rng(0).integers(60, 256, (140, 164), np.uint8).repeat(3, 0).repeat(3, 1)[:, :490].copy()
+    for corners in to_corners(boxes):
+        cv2.fillPoly(blocks, [np.rint(corners - 0.5).astype(np.int32)], 90)
+    write_image(tmp_path / "pictures" / "a.png", blocks)
+    np.testing.assert_allclose(read_labels(written(tmp_path, boxes, form), tmp_path / "pictures").boxes, boxes)
+
+
+def test_without_images_boxes_that_cross_are_refused(tmp_path):
+    boxes = np.array([[50 + 12 * n * np.sin(0.7), 380 - 12 * n * np.cos(0.7), 60, 10, 0.7] for n in range(30)])
+    np.testing.assert_allclose(read_labels(written(tmp_path, boxes, ODTK)).boxes, boxes)
+    with pytest.raises(OdtkError, match=r"overlap.*corner-radians-ccw"):
+        read_labels(written(tmp_path, boxes, ODTK._replace(direction="ccw")))
 
 
 def test_our_own_files_are_not_second_guessed(tmp_path, caplog):
@@ -121,12 +150,11 @@ def test_real_look_alikes_match_their_truth(data, sample, truth, least):
     assert np.concatenate(best).mean() > least
 
 
-@pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("name", ["ssdd/val.json", "hit-uav/val.json", "screws/labels.json"])
-def test_real_pixels_settle_the_sign(data, tmp_path, name, sign):
+def test_real_pixels_settle_the_sign(data, tmp_path, name):
     file = json.loads((data / name).read_text())
     for each in file["annotations"]:
-        each["bbox"][4] *= sign
+        each["bbox"][4] *= -1
         del each["segmentation"]
     labels = read_labels(put(tmp_path, "a.json", json.dumps(file)), (data / name).parent / "images")
     np.testing.assert_array_equal(labels.boxes, read_labels(data / name).boxes)

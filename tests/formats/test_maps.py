@@ -5,10 +5,11 @@ import pytest
 import shapely
 
 from odtk import Detections, OdtkError
-from odtk.formats import read_labels, write_labels
+from odtk.formats import holds_only_results, read_labels, write_labels
 from odtk.geometry import to_corners
 from odtk.labels import ImageInfo, LabelSet
 from odtk.spec import Category
+from tests.formats.samples import class_names, label_set
 from tests.geotiffs import UTM, Affine, rasterio, write_geotiff
 
 BLANK = np.zeros((200, 200, 1), np.uint8)
@@ -63,6 +64,79 @@ def test_round_trip_keeps_boxes_and_headings(tmp_path, grid):
     path = written(tmp_path, *GRIDS[grid]) if grid in GRIDS else written(tmp_path, "EPSG:32631", None, gcps=points)
     labels = read_labels(path)
     assert labels.heading and labels.boxes == pytest.approx(BOXES, abs=2e-3) and list(labels.scores) == [0.75] * 3
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".shp"])
+@pytest.mark.parametrize("grid", ["projected", "geographic", "feet"])
+def test_gis_files_are_in_the_images_own_system(tmp_path, suffix, grid):
+    pyogrio, (crs, transform) = pytest.importorskip("pyogrio"), GRIDS[grid]
+    path = written(tmp_path, crs, transform, suffix=suffix)
+    about, _, shapes, _ = pyogrio.raw.read(path)
+    assert about["crs"] == crs
+    for shape, box in zip(shapely.from_wkb(shapes), BOXES, strict=True):
+        expected = shapely.Polygon([transform @ tuple(corner) for corner in to_corners(box)])
+        assert shapely.hausdorff_distance(shape, expected) < 1e-3 * abs(transform.a)
+    labels = read_labels(path)
+    assert labels.heading and labels.boxes == pytest.approx(BOXES, abs=2e-3) and list(labels.scores) == [0.75] * 3
+    assert holds_only_results(path)
+
+
+@pytest.mark.parametrize("suffix", [".geojson", ".gpkg", ".shp"])
+def test_finding_nothing_gives_an_empty_layer(tmp_path, suffix):
+    path = written(tmp_path, "EPSG:32631", UTM, boxes=BOXES[:0], suffix=suffix)
+    assert len(read_labels(path)) == 0 and holds_only_results(path)
+
+
+def gis_layer(path, **options):
+    shapes = shapely.to_wkb([shapely.geometry.shape(square(x, 10)["geometry"]) for x in (10, 50)])
+    columns = [np.array(["Föhre", "oak"], object), np.array([np.nan, 1])]
+    options = {"geometry_type": "Polygon Z", "crs": "EPSG:32631"} | options
+    pytest.importorskip("pyogrio").raw.write(path, shapes, columns, ["Label", "ignore"], **options)
+    write_geotiff(path.with_name("scene.tif"), BLANK)
+    return path
+
+
+@pytest.mark.parametrize("name", ["trees.gpkg", "trees.shp"])
+def test_layers_from_a_gis_are_read_and_not_replaced(tmp_path, name):
+    path = gis_layer(tmp_path / name)
+    for labels in (read_labels(path), read_labels(tmp_path)):
+        assert labels.boxes[:, :4] == pytest.approx(np.array([[20, 20, 20, 20], [60, 20, 20, 20]]))
+        assert (class_names(labels), labels.ignore.tolist()) == (["Föhre", "oak"], [False, True])
+    assert not holds_only_results(path)
+
+
+@pytest.mark.parametrize(("lost", "message"), [(".prj", "no coordinate system"), (".dbf", "classes"), (".shx", "shx")])
+def test_a_shapefile_needs_its_parts(tmp_path, lost, message):
+    gis_layer(path := tmp_path / "trees.shp").with_suffix(lost).unlink()
+    with pytest.raises(OdtkError, match=message):
+        read_labels(path)
+
+
+def test_no_layer_of_a_geopackage_is_passed_over(tmp_path):
+    for name in ("trees", "plots"):
+        path = gis_layer(tmp_path / "a.gpkg", layer=name)
+    with pytest.raises(OdtkError, match=r"several layers of polygons \(trees, plots\)"):
+        read_labels(path)
+
+
+@pytest.mark.parametrize("suffix", [".geojson", ".gpkg"])
+def test_overlapping_sheets_give_each_object_once(tmp_path, suffix):
+    for name, left in (("west", 0), ("east", 150), ("west-later", 0)):
+        write_geotiff(tmp_path / f"{name}.tif", BLANK, transform=UTM @ Affine.translation(left, 0))
+    west = [[50, 50, 20, 8, 0], [175, 50, 20, 8, 0.1], [194, 100, 12, 8, 0], [175, 59, 20, 8, 0]]
+    east = [[25, 51, 20, 8, 0], [53, 100, 30, 8, 0], [120, 50, 20, 8, 0]]  # the second is the whole of a cut one
+    scores = np.array([0.5, 0.9, 0.8, 0.5, 0.6, 0.4, 0.5, 0.5])
+    files, index = ("west.tif", "east.tif", "west-later.tif"), np.array([0] * 4 + [1] * 3 + [2])
+    labels = label_set([*west, *east, west[0]], files, image_index=index, scores=scores)
+    write_labels(labels, path := tmp_path / f"found{suffix}", images=tmp_path)
+    about, _, _, columns = pytest.importorskip("pyogrio").raw.read(path)
+    table = dict(zip(about["fields"], columns, strict=True))
+    assert list(table["image"]) == ["west.tif"] * 3 + ["east.tif"] * 2 + ["west-later.tif"]
+    assert list(table["score"]) == [0.5, 0.9, 0.5, 0.8, 0.5, 0.5]
+    back = read_labels(path)
+    assert {each.file_name: len(back.rows_of(row)) for row, each in enumerate(back.images)} == dict(
+        zip(files, (4, 3, 1), strict=True)
+    )
 
 
 def test_a_box_on_the_antimeridian_is_cut_in_two(tmp_path):

@@ -1,5 +1,7 @@
 import csv
 import json
+import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,9 +11,9 @@ import pytest
 import yaml
 
 from odtk.errors import OdtkError
-from odtk.formats import check_output, read_detections, read_labels, write_labels
+from odtk.formats import check_output, holds_only_results, output_format, read_detections, read_labels, write_labels
 from odtk.geometry import to_corners
-from odtk.images import write_image
+from odtk.images import locate_images, write_image
 from tests.formats.samples import BOX, CORNERS, FLAT, THETA, label_set, put
 
 OUTPUTS = {"coco": "out.json", "csv": "out.csv", "cvat": "out.xml", "dota": "out", "yolo": "out"}
@@ -39,14 +41,15 @@ def labels(tmp_path):
 
 @pytest.mark.parametrize("to", OUTPUTS)
 def test_round_trips_keep_corners(tmp_path, labels, to):
-    write_labels(labels, tmp_path / OUTPUTS[to], to)
+    write_labels(labels, tmp_path / OUTPUTS[to], to, clip=False)
+    keeps = output_format(tmp_path / OUTPUTS[to], to).keeps
     back = read_labels(tmp_path / OUTPUTS[to], tmp_path / "pictures")
     (keys, corners, flags), (back_keys, back_corners, back_flags) = rows_of(labels), rows_of(back)
     assert back_keys == keys
     assert np.abs(back_corners - corners).max() < 0.01
-    assert to == "yolo" or back_flags.tolist() == flags.tolist()
+    assert (back_flags.tolist() == flags.tolist()) == ("ignore" in keeps)
     assert {each.file_name for each in back.images} == {each.file_name for each in labels.images}
-    assert back.heading == (to in ("coco", "cvat"))
+    assert back.heading == ("heading" in keeps)
 
 
 @pytest.mark.parametrize("to", ["coco", "csv", "cvat", "dota-task1"])
@@ -81,7 +84,7 @@ def test_what_is_written_follows_each_format(tmp_path):
     assert [float(box.get(key)) for key in ("xtl", "ybr", "rotation")] == pytest.approx([75, 60, np.degrees(THETA)])
 
 
-def test_upright_boxes_have_four_numbers(tmp_path):
+def test_axis_aligned_boxes_have_four_numbers(tmp_path):
     write_labels(label_set([[100, 50, 50, 20, 0]], rotated=False), tmp_path / "out.json")
     assert json.loads((tmp_path / "out.json").read_text())["annotations"][0]["bbox"] == [75, 40, 50, 20]
 
@@ -100,7 +103,7 @@ def test_true_quadrilaterals_survive_coco_until_their_box_moves(tmp_path):
 
 @pytest.mark.parametrize("to", ["dota", "dota-task1", "yolo"])
 def test_nothing_is_written_outside_the_folder(tmp_path, to):
-    files = ("../../a.png", "..\\x\\a.png", f"{tmp_path}/a.png", "C:\\y\\a.png", "..", "b\n.png")
+    files = ("../../a.png", "..\\x\\a.png", f"{tmp_path}/a.png", "C:\\y\\a.png", "../b.png", "/b/.././c.png")
     found = label_set([BOX] * 6, files, ("../../up", "/root"), scores=np.ones(6))
     out = tmp_path / "deep" / "er" / "out"
     write_labels(found, out, to)
@@ -126,7 +129,7 @@ def test_two_images_never_share_a_label_file(tmp_path):
 def test_existing_labels_need_the_flag(tmp_path, to):
     path = tmp_path / OUTPUTS[to]
     write_labels(label_set([BOX]), path, to)
-    with pytest.raises(OdtkError, match="--overwrite"):
+    with pytest.raises(OdtkError, match="overwrite=True"):
         write_labels(label_set([]), path, to)
     write_image(tmp_path / "images/a.png", np.zeros((100, 200), np.uint8))
     assert len(read_labels(path, tmp_path / "images")) == 1
@@ -134,8 +137,10 @@ def test_existing_labels_need_the_flag(tmp_path, to):
     assert len(read_labels(path, tmp_path / "images")) == 0
 
 
-def test_a_full_disk_leaves_a_folder_as_it_was(tmp_path, monkeypatch):
+@pytest.mark.parametrize("other", ["notes.txt", "a.png"])
+def test_a_full_disk_leaves_a_folder_as_it_was(tmp_path, monkeypatch, other):
     write_labels(label_set([BOX] * 2, ("a.png", "b.png")), tmp_path, "dota")
+    (tmp_path / other).write_text("mine")
     before = {each: each.read_bytes() for each in tmp_path.iterdir()}
     write, room = Path.write_bytes, [True, False]
 
@@ -171,10 +176,70 @@ def test_outputs_are_checked_beforehand(tmp_path):
     ]
     (tmp_path / "file").touch()
     for path, to, message in [
-        ("a.txt", None, "--to"),
+        ("a.txt", None, "names no format"),
         ("a", "voc", "unknown"),
         (".", None, "folder"),
         ("file/a", None, "a file"),
     ]:
         with pytest.raises(OdtkError, match=message):
             check_output(tmp_path / path, to)
+
+
+@pytest.mark.parametrize("to", ["dota", "yolo"])
+def test_a_new_folder_appears_only_when_it_is_whole(tmp_path, monkeypatch, to):
+    write, seen = Path.write_bytes, []
+    monkeypatch.setattr(Path, "write_bytes", lambda *a: (seen.append((tmp_path / "out").exists()), write(*a))[1])
+    write_labels(label_set([BOX] * 2, ("a.png", "b.png")), tmp_path / "out", to)
+    assert set(seen) == {False} and os.listdir(tmp_path) == ["out"]  # noqa: PTH208
+
+
+def test_labels_that_were_replaced_only_in_part_are_refused(tmp_path, monkeypatch):
+    labels, move = label_set([BOX] * 2, ("a.png", "b.png")), Path.replace
+    (tmp_path / "a.png").write_text("mine")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Path, "replace", lambda old, new: sys.exit() if old.name == "b.txt" else move(old, new))
+        write_labels(labels, tmp_path, "dota")
+    with pytest.raises(OdtkError, match="was stopped"):
+        read_labels(tmp_path)
+    write_labels(labels, tmp_path, "dota", overwrite=True)
+    assert len(read_labels(tmp_path)) == 2 and (tmp_path / "a.png").read_text() == "mine"
+
+
+def test_other_text_files_outlive_the_folders_replacement(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    write_labels(label_set([BOX]), tmp_path, "dota", overwrite=True)
+    assert (tmp_path / "notes.txt").read_text() == "mine" and (tmp_path / "a.txt").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid these names")
+@pytest.mark.parametrize("to", OUTPUTS)
+@pytest.mark.parametrize("name", ["T12:30:00 <a>?.png", os.fsdecode(b"caf\xe9.png")], ids=["colons", "not UTF-8"])
+def test_labels_still_match_an_image_with_an_odd_name(tmp_path, to, name):
+    write_image(tmp_path / "pictures" / name, np.zeros((100, 200), np.uint8))
+    write_labels(label_set([BOX], (name,)), tmp_path / OUTPUTS[to], to)
+    [image] = read_labels(tmp_path / OUTPUTS[to], tmp_path / "pictures").images
+    assert locate_images([image.file_name], tmp_path / "pictures") == [tmp_path / "pictures" / name]
+
+
+def test_a_hidden_image_gets_no_label_file_under_another_name(tmp_path):
+    with pytest.raises(OdtkError, match="cannot give its name"):
+        write_labels(label_set([BOX], (".a.png",)), tmp_path, "dota")
+
+
+@pytest.mark.parametrize(
+    ("to", "name", "foreign"),
+    [
+        ("coco", "", '[{"image_id": 1, "category_id": 1, "score": 0.5, "bbox": [0, 0, 1, 1]}]'),
+        ("csv", "", "image,class,score,x1,y1,x2,y2,x3,y3,x4,y4\na.png,car,0.5,0,0,1,0,1,1,0,1"),
+        ("dota-task1", "Task1_car.txt", "a 0.5 0.00 0.00 9.00 0.00 9.00 9.00 0.00 9.00"),
+    ],
+)
+def test_only_our_own_results_count_as_replaceable(tmp_path, to, name, foreign):
+    path = tmp_path / "out"
+    write_labels(label_set([BOX], scores=np.ones(1)), path, to)
+    assert holds_only_results(path, to)
+    (path / name).write_text(foreign)
+    assert not holds_only_results(path, to)
+    if to != "dota-task1":
+        write_labels(label_set([BOX]), path, to, overwrite=True)
+        assert not holds_only_results(path, to)

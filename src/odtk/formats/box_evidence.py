@@ -104,7 +104,8 @@ def overlap_scores(boxes: FiveNumberBoxes, rows: np.ndarray) -> np.ndarray:
     grid = steps[:, None, None, None] * first[..., 2] + 1j * steps[:, None, None] * first[..., 3]
     points = grid * np.exp(1j * first[..., 4]) + (first[..., :2] - second[..., :2]) @ [1, 1j]
     local = points * np.exp(-1j * second[..., 4])
-    return -((np.abs(local.real) < second[..., 2] / 2) & (np.abs(local.imag) < second[..., 3] / 2)).mean((0, 1))
+    covered = (np.abs(local.real) < second[..., 2] / 2) & (np.abs(local.imag) < second[..., 3] / 2)
+    return -covered.sum((0, 1)) / len(steps) ** 2
 
 
 def pixel_scores(boxes: FiveNumberBoxes, labels: LabelSet, rows: np.ndarray, source: LabelSource) -> np.ndarray:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -120,7 +121,8 @@ class Collector:
             raise OdtkError(f"{self.source.path}: has no boxes or outlines, only {what}")
         for what, count in self.skipped.items():
             logger.warning(f"{self.source.path}: left out {count:,} {what}")
-        names = list(dict.fromkeys([*classes, *sorted(self._classes)]))
+        declared, used = ([normalize("NFC", name) for name in each] for each in (classes, self._classes))
+        names = list(dict.fromkeys([*declared, *sorted(used)]))
         order = {name: index for index, name in enumerate(names)}
         image, label, place, number, ignore, crowd, score = np.frombuffer(self._rows).reshape(-1, 7).T
         boxes, quads = np.empty((self._count, 5)), np.full((self._count, 4, 2), np.nan)
@@ -135,7 +137,7 @@ class Collector:
             self._located(),
             [Category(index + first_id, name) for name, index in order.items()],
             image_index=image.astype(np.int64),
-            labels=np.array([order[name] for name in self._classes], np.int64)[label.astype(np.int64)],
+            labels=np.array([order[name] for name in used], np.int64)[label.astype(np.int64)],
             boxes=boxes,
             ignore=ignore > 0,
             crowd=crowd > 0,

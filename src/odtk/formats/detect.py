@@ -1,5 +1,6 @@
 """Telling a label file's format from its content, and finding the label files in a folder."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from odtk.formats.kinds.dota import DOTA
 from odtk.formats.kinds.masks import MASKS
 from odtk.formats.output import UNFINISHED_MARKER
 from odtk.formats.source import LabelSource
+from odtk.formats.text import read_start
 from odtk.images.folders import walk
 from odtk.images.names import without_suffix
 
@@ -87,15 +89,21 @@ def _in_folder(source: LabelSource) -> tuple[Format, list[Path]]:
     if found:
         return found.popitem()
     masks = [folder / name for name in walk(folder, MASKS.suffixes)]
-    stems = {each.stem for each in masks}
-    for files, fault in unread:  # beside masks, a stray file does no harm unless it is named after one of them
-        if not masks or not isinstance(fault, _UnknownFormat) or stems & {without_suffix(each.stem) for each in files}:
+    for files, fault in unread:
+        if not masks or not isinstance(fault, _UnknownFormat) or _describe_any(files, masks):
             raise fault
     if blank:
         return DOTA, blank
     if masks:
         return MASKS, masks
     raise OdtkError(f"{folder}: no label files or masks in this folder")
+
+
+def _describe_any(files: Sequence[Path], images: Sequence[Path]) -> bool:
+    """Whether files of an unknown format are named after these images or mention them, which are then no masks."""
+    start = read_start(files[0])
+    named_after = {without_suffix(each.stem) for each in files}
+    return any(each.stem in named_after or os.fsencode(each.name) in start for each in images)
 
 
 def _format_of_group(files: Sequence[Path]) -> Format | None:

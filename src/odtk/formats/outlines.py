@@ -8,6 +8,8 @@ import numpy as np
 from odtk import geometry
 from odtk.errors import OdtkError
 
+_SKEW_WEIGHT = 10  # in clipping, one degree of error weighs as much as the loss of a third of the box
+
 
 def fit_outlines(outlines: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Boxes (N, 5) around outlines of (K, 2) points each, and the outlines of four points as (N, 4, 2), else NaN."""
@@ -100,8 +102,10 @@ def clip_corners(corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         sides = quads[:, neighbours] - quads
         steps = np.divide(clamped - quads, sides, out=np.zeros_like(sides), where=sides != 0)
         candidates.append((quads + steps.clip(0, 1).max(2, keepdims=True) * sides).clip(0, limits))
-    fitted = geometry.to_corners(geometry.from_corners(np.stack(candidates)))
-    best = np.square(fitted - quads).sum((2, 3)).argmin(0)
+    fitted, box = geometry.from_corners(np.stack(candidates)), geometry.from_corners(quads)
+    skew = np.abs(np.sin(2 * (fitted[..., 4] - box[:, 4])))
+    lost = 1 - fitted[..., 2] * fitted[..., 3] / np.maximum(box[:, 2] * box[:, 3], 1e-9)
+    best = (np.abs(lost) + _SKEW_WEIGHT * skew).argmin(0)
     result = corners.copy()
     result[rows] = np.stack(candidates)[best, np.arange(len(rows))]
     return result

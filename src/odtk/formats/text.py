@@ -56,6 +56,11 @@ def read_start(path: Path) -> bytes:
         raise OdtkError(f"{path}: {error.strerror}") from error
 
 
+def file_called(name: str, folder: Path) -> Path | None:
+    """The file in a folder that has this name, in any letter case."""
+    return next((each for each in folder.glob(name, case_sensitive=False) if each.is_file()), None)
+
+
 def read_xml(path: Path, tag: str | None = None) -> ElementTree.Element:
     """An XML file's root. A file that declares an entity is refused, so none is ever expanded or fetched."""
     text = read_text(path)
@@ -134,7 +139,7 @@ def object_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def _with_decimal_points(line: str) -> str:
     """Rewrite "0 0,512 0,433 0,2 0,1". Four pairs, as in "86,27 126,57 114,73 74,43", are too few for such numbers."""
-    fields = line.replace(";", " ").split()
+    fields = re.split(r"[; \t]+", line.rstrip(";"))
     is_number = [bool(_COMMA_NUMBER.fullmatch(each)) for each in fields]
     has_corners = sum(is_number) >= 8
     is_yolo = len(fields) >= 5 and all(is_number) and "," not in fields[0]

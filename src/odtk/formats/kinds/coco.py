@@ -17,6 +17,7 @@ from odtk.formats.box_convention import infer_form
 from odtk.formats.box_evidence import FiveNumberBoxes
 from odtk.formats.box_forms import DETECTRON2, ODTK, BoxForm
 from odtk.formats.checks import place_of, where
+from odtk.formats.class_numbers import classes_by_overlap
 from odtk.formats.format import Format, Preview
 from odtk.formats.kinds import coco_results, coco_writer
 from odtk.formats.source import LabelSource
@@ -127,9 +128,9 @@ def read(source: LabelSource, files: Sequence[Path]) -> LabelSet:
     chunks = [_columns(each, image_ids, category_ids) for each in _chunks(entries, place, is_bare)]
     columns = {key: np.concatenate([each.pop(key) for each in chunks]) for key in list(chunks[0])}
 
-    by_name = None
+    by_name, is_ultralytics = None, bool(columns["named"].any())
     if truth is not None and is_bare:
-        images, by_name = truth.images, coco_results.images_by_name(list(image_ids), truth, columns["named"].any())
+        images, by_name = truth.images, coco_results.images_by_name(list(image_ids), truth, is_ultralytics)
     else:
         images = _images(file.images or [], path)
     labels = LabelSet(
@@ -153,8 +154,9 @@ def read(source: LabelSource, files: Sequence[Path]) -> LabelSet:
     if truth is None:
         labels = replace(labels, coco_file=version, box_checksums=coco_writer.checksums(labels.boxes))
     elif entries and not file.categories and (by_name is not None or form != ODTK):  # another library's results
-        start = 1 if columns["named"].any() else None if by_name is None else 0
-        return replace(labels, categories=coco_results.classes_by_overlap(labels, truth, start))
+        start = 1 if is_ultralytics else None if by_name is None else 0
+        advice = 'put the list under "annotations", beside a list of "categories" with the id and name of each'
+        return replace(labels, categories=classes_by_overlap(labels, truth, start, advice))
     return _with_categories(labels, file, truth)
 
 

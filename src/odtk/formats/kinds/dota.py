@@ -18,7 +18,7 @@ from odtk.labels import LabelSet
 logger = logging.getLogger(__name__)
 
 _DIFFICULT = {"0": False, "1": True, "2": True}  # the development kit's cutter gives 2 to objects that it has cut
-_NUMBERS = re.compile(r"[-+]?\.?\d[-+.\deE]*( [-+]?\.?\d[-+.\deE]*)*")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _TASK1_PREFIX = "task1_"
 _OWN_TASK1_LINE = re.compile(r".+ -?\d+\.\d{8}( -?\d+\.\d{3}){8}")
 MAX_RELATIVE = 4  # no coordinate that is relative to the image's size goes past this
@@ -61,10 +61,10 @@ def add_objects(found: Collector, file: Path) -> None:
             flagged = len(fields) > 9 and fields[-1] in _DIFFICULT
             name = " ".join(fields[8:-1] if flagged else fields[8:])
             if name not in checked_names:
-                if len(fields) > 9 and not flagged and _NUMBERS.fullmatch(fields[-1]):
+                if len(fields) > 9 and not flagged and _NUMBER.fullmatch(fields[-1]):
                     raise OdtkError(f"the difficult flag is {fields[-1]}; expected 0, 1 or 2")
-                if _NUMBERS.fullmatch(name) and (" " in name or "." in name):
-                    raise OdtkError(f"expected a class after 8 coordinates, not the numbers {name[:60]}")
+                if _NUMBER.fullmatch(fields[8]) and (" " in name or "." in name):
+                    raise OdtkError(f"expected a class after 8 coordinates, but {fields[8][:60]} is another number")
                 checked_names.add(name)
             found.quad(Attributes(name, number, flagged and _DIFFICULT[fields[-1]]), to_numbers(fields[:8]))
         except OdtkError as error:
@@ -75,7 +75,7 @@ def recognise_task1(file: Preview) -> bool:
     if file.path.name.lower().startswith(_TASK1_PREFIX) and not file.lines:
         return file.suffix == ".txt"
     values = file.numbers
-    if len(values) < 10 or None in values[-9:]:
+    if len(values) < 10 or None in values[-9:] or len(file.lines[0].split()) < 10:
         return False
     return values[0] is None or file.path.name.lower().startswith(_TASK1_PREFIX)  # an image may be named by a number
 

@@ -106,6 +106,8 @@ def write_geopackage(labels: LabelSet, to: Destination) -> None:
     table = maps.to_table(labels, to, lon_lat=False)
     with replacing(to.path) as scratch:
         _write(table, labels.heading, to.path, scratch, "GPKG")
+        for ending in ("-wal", "-shm"):  # SQLite would apply an older file's journal to this one
+            Path(f"{to.path}{ending}").unlink(missing_ok=True)
 
 
 def _shapefile_parts(path: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """ICDAR 2015 and MLT: `gt_<image>.txt` with `x1,y1,...,x4,y4,transcription`, where `###` means ignore."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -32,6 +33,14 @@ def recognise(file: Preview) -> bool:
     return first.count(",") >= 7 and (_has_prefix(file.path) or not flagged)
 
 
+def _fields(line: str) -> list[str]:
+    """Split at the separator that follows the first number, so that an empty cell or "1,234" moves no other."""
+    separator = found[0][-1] if (found := re.search(r" *[,;\t]| ", line)) else ","
+    if '"' in line and len(line) < csv.field_size_limit():
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return re.split(" +", line, maxsplit=8) if separator == " " else line.split(separator, 8)
+
+
 def read(source: LabelSource, files: Sequence[Path]) -> LabelSet:
     found = Collector(source)
     transcriptions: Counter[str] = Counter()
@@ -40,8 +49,8 @@ def read(source: LabelSource, files: Sequence[Path]) -> LabelSet:
         name = file.stem[3:] if _has_prefix(file) else file.stem
         found.image(f"{file}: line {{}}", stem, stem.removesuffix(file.stem) + name)
         for number, line in object_lines(file):
-            fields = re.split("[,;\\s]+", line.replace('"', ""), maxsplit=8)
-            text = "".join(fields[8:]).rstrip(",; \t")
+            fields = _fields(line)
+            text = ",".join(fields[8:]).strip(',; \t"')
             with found.entry(number):
                 if len(fields) < 8:
                     raise OdtkError(f"expected 8 coordinates and a transcription, not {line[:80]!r}")

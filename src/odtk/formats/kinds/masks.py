@@ -14,7 +14,7 @@ from odtk.formats.collector import Attributes, Collector
 from odtk.formats.format import Format
 from odtk.formats.outlines import pixel_corners
 from odtk.formats.source import LabelSource
-from odtk.formats.text import read_text
+from odtk.formats.text import file_called, read_text
 from odtk.images import read_image
 from odtk.labels import LabelSet
 
@@ -43,7 +43,7 @@ class _Mask:
 
 def read(source: LabelSource, files: Sequence[Path]) -> LabelSet:
     folder = source.path if source.path.is_dir() else source.path.parent
-    maps = [each / _LABEL_MAP for each in (folder, folder.absolute().parent) if (each / _LABEL_MAP).is_file()]
+    maps = [file for each in (folder, folder.absolute().parent) if (file := file_called(_LABEL_MAP, each))]
     named = _label_map(maps[0]) if maps else None
     masks = [_trace(file) for file in files]
     classes, instances, meaning = _meaning(masks, named, folder.absolute().name)
@@ -74,7 +74,7 @@ def _label_map(path: Path) -> dict[int, str]:
     classes = {}
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if line.strip() and not line.lstrip().startswith("#"):
-            if not (match := _LABEL_MAP_LINE.fullmatch(re.sub(r"(?<=[:,])\s+", "", line.strip()))):
+            if not (match := _LABEL_MAP_LINE.fullmatch(re.sub(r"\s*([:,])\s*", r"\1", line.strip()))):
                 raise OdtkError(f"{path}: line {number}: expected name:red,green,blue or name:value")
             values = [int(each) for each in match[2].split(",")]
             if match[1].strip().lower() != "background":

@@ -16,12 +16,13 @@ import numpy as np
 from odtk._utils.atomic import replacing, replacing_folder
 from odtk.errors import OdtkError, option
 from odtk.formats import output
+from odtk.formats.class_numbers import classes_by_overlap
 from odtk.formats.collector import Attributes, Collector
 from odtk.formats.format import Destination, Format, Preview
 from odtk.formats.kinds.dota import MAX_RELATIVE
 from odtk.formats.outlines import as_points, clip_corners, corners_of
 from odtk.formats.source import LabelSource
-from odtk.formats.text import object_lines, read_text, to_numbers
+from odtk.formats.text import file_called, object_lines, read_text, to_numbers
 from odtk.images import image_size
 from odtk.images.folders import walk
 from odtk.images.names import match_image_names, without_suffix
@@ -76,9 +77,8 @@ class Schema:
             for file in sorted(folder.glob("*.y*ml", case_sensitive=False)):
                 if file.is_file() and file.stat().st_size <= _MAX_YAML_BYTES and b"names:" in file.read_bytes():
                     return cls.read(file)
-            for file in (folder / "classes.txt", folder / "obj.names"):
-                if file.is_file():
-                    return cls.read(file)
+            if listing := file_called("classes.txt", folder) or file_called("obj.names", folder):
+                return cls.read(listing)
         return cls()
 
 
@@ -206,7 +206,10 @@ def read_pairs(source: LabelSource, pairs: Sequence[Pair], schema: Schema) -> La
         logger.warning(f"{source.path}: read the boxes of these pose labels, and left out their key points")
     ids = sorted(schema.names) or _class_numbers(first_use)
     labels = found.finish([str(each) for each in ids])
-    return replace(labels, categories=[Category(each, schema.names.get(each) or str(each)) for each in ids])
+    labels = replace(labels, categories=[Category(each, schema.names.get(each) or str(each)) for each in ids])
+    if source.truth is not None and len(labels) and not schema.names:
+        return replace(labels, categories=classes_by_overlap(labels, source.truth, 0, "list them in classes.txt"))
+    return labels
 
 
 def _class_numbers(first_use: dict[int, tuple[Path | None, int]]) -> list[int]:
