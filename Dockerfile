@@ -1,6 +1,6 @@
 # docker build -t odtk .
 # docker run --gpus all --ipc host -v "$PWD:/data" odtk train model.pth --images photos --annotations labels.json
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 # Triton builds the launchers of its GPU kernels with a C compiler.
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*

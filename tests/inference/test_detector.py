@@ -146,3 +146,16 @@ def test_a_real_model_answers_alike_alone_and_in_a_batch(cars, cars_model):
     assert (
         odtk.evaluate(truth, LabelSet.from_detections(truth.images, truth.categories, together)).as_dict()["AP50"] > 0.3
     )
+
+
+def test_the_default_threshold_is_the_models_own():
+    image = paint(96, 256, [BOX, [180, 40, 50, 20, 0]], [(255, 0, 0), (0, 255, 255)])  # scores 0.9 and 0.2
+    assert (len(Detector(Blobs())(image)), len(Detector(Blobs(), 0.05)(image))) == (1, 2)
+
+
+def test_stream_takes_a_folder_but_not_a_bare_image(tmp_path):
+    for name, boxes in (("b.png", []), ("a.png", [BOX])):
+        write_image(tmp_path / name, paint(96, 128, boxes))
+    assert [len(each) for each in Detector(Blobs()).stream(str(tmp_path))] == [1, 0]
+    with pytest.raises(OdtkError, match="is one image"):
+        next(Detector(Blobs()).stream(paint(96, 128, [BOX])))

@@ -7,15 +7,15 @@ from odtk.formats import read_labels
 from odtk.geometry import box_iou, wrap_angle
 from odtk.images import read_image
 from odtk.scenes import car_park, sprites, write_dataset
-from odtk.scenes.paint import flat, stamp
+from odtk.scenes.paint import flat, paste
 from tests.shapes import arrows, assorted, bars, squares
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_stamp_covers_exactly_its_box(seed):
+def test_a_paste_covers_exactly_its_box(seed):
     x, y, w, h, theta = box = np.random.default_rng(seed).uniform((45, 45, 30, 6, -3), (55, 55, 60, 20, 3))
     canvas = np.zeros((100, 100, 3), np.float32)
-    stamp(canvas, flat((1, 1, 1)), box)
+    paste(canvas, flat((1, 1, 1)), box)
     ink, points = canvas[..., 0].ravel(), np.indices((100, 100))[::-1].reshape(2, -1) + 0.5
     assert ink.sum() == pytest.approx(w * h, rel=0.005)
     assert np.average(points, 1, ink) == pytest.approx((x, y), abs=0.05)

@@ -3,11 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from odtk._utils.cpu import usable_cores
-
-T = TypeVar("T")
 
 
 def prefetch[T](jobs: Iterable[tuple[Callable[[], T], int]], budget: int) -> Iterator[T]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,10 +10,9 @@ from odtk._utils.atomic import PathLike
 from odtk.detections import Category, Detections, ImageInfo, LabelSet
 
 Scene = tuple[np.ndarray, np.ndarray, np.ndarray]  # (H, W, 3) uint8 RGB, (N, 5) boxes, (N,) labels
-Draw = TypeVar("Draw", bound=Callable[..., Scene])
 
 
-def with_classes(*names: str) -> Callable[[Draw], Draw]:
+def with_classes[Draw: Callable[..., Scene]](*names: str) -> Callable[[Draw], Draw]:
     """Give a scene function the `names` that its labels index."""
 
     def attach(draw: Draw) -> Draw:

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 
-def stamp(canvas: np.ndarray, sprite: np.ndarray, box: Sequence[float] | np.ndarray) -> None:
+def paste(canvas: np.ndarray, sprite: np.ndarray, box: Sequence[float] | np.ndarray) -> None:
     """Paint a sprite so that its edges fall exactly on those of the box (cx, cy, w, h, theta)."""
     cx, cy, w, h, theta = map(float, box)
     cos, sin = math.cos(theta), math.sin(theta)
@@ -21,9 +21,9 @@ def stamp(canvas: np.ndarray, sprite: np.ndarray, box: Sequence[float] | np.ndar
         return
     columns, rows = math.ceil(w), math.ceil(h)
     small = cv2.resize(sprite, (columns, rows), interpolation=cv2.INTER_AREA)
-    turn = np.array([[cos, -sin], [sin, cos]]) * (w / columns, h / rows)
-    shift = (cx - left - 0.5, cy - top - 0.5) - turn @ ((columns - 1) / 2, (rows - 1) / 2)
-    layer = cv2.warpAffine(small, np.column_stack([turn, shift]), (right - left, bottom - top))
+    rotation = np.array([[cos, -sin], [sin, cos]]) * (w / columns, h / rows)
+    shift = (cx - left - 0.5, cy - top - 0.5) - rotation @ ((columns - 1) / 2, (rows - 1) / 2)
+    layer = cv2.warpAffine(small, np.column_stack([rotation, shift]), (right - left, bottom - top))
     patch = canvas[top:bottom, left:right]
     patch *= cv2.cvtColor(1 - layer[..., 3], cv2.COLOR_GRAY2RGB)
     patch += cv2.cvtColor(layer, cv2.COLOR_RGBA2RGB)
@@ -34,7 +34,7 @@ def flat(colour: Sequence[float], opacity: float = 1.0) -> np.ndarray:
     return np.array([[[*colour, 1]]], np.float32) * np.float32(opacity)
 
 
-def mottle(rng: np.random.Generator, height: int, width: int, cell: int) -> np.ndarray:
+def smooth_noise(rng: np.random.Generator, height: int, width: int, cell: int) -> np.ndarray:
     """(height, width) smooth noise of deviation about 1, with blotches `cell` pixels across."""
     coarse = rng.standard_normal((height // cell + 2, width // cell + 2), np.float32)
     return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)

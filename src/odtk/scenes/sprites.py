@@ -6,7 +6,7 @@ from functools import cache
 import cv2
 import numpy as np
 
-from odtk.scenes.paint import mottle
+from odtk.scenes.paint import smooth_noise
 
 PAINTS = (
     (235, 236, 238),
@@ -83,7 +83,7 @@ def road_arrow() -> np.ndarray:
 @cache
 def skip(paint: int) -> np.ndarray:
     """An open container of rubble: as large and bright as a car, and not one."""
-    rubble = (95 + 22 * mottle(np.random.default_rng(paint), _ROWS, _COLUMNS, 6))[..., None] * (1.1, 0.95, 0.8)
+    rubble = (95 + 22 * smooth_noise(np.random.default_rng(paint), _ROWS, _COLUMNS, 6))[..., None] * (1.1, 0.95, 0.8)
     rim = (np.abs(_X) > 0.86) | (_SIDE > 0.76)
     return _sprite(np.where(rim[..., None], np.multiply(PAINTS[paint], 0.8), rubble), np.ones_like(_X))
 
@@ -91,6 +91,6 @@ def skip(paint: int) -> np.ndarray:
 @cache
 def tree(seed: int) -> np.ndarray:
     """A leafy crown."""
-    leaves = cv2.resize(mottle(np.random.default_rng(seed), _ROWS, _ROWS, 4), (_COLUMNS, _ROWS))
+    leaves = cv2.resize(smooth_noise(np.random.default_rng(seed), _ROWS, _ROWS, 4), (_COLUMNS, _ROWS))
     light = 1 + 0.17 * leaves - 0.35 * _RADIUS**2
     return _sprite(light[..., None] * (62 + 6 * seed, 122, 50), _RADIUS + 0.07 * leaves < 0.88)
