@@ -10,7 +10,7 @@ QUICK_TESTS = tests/geometry/test_ops.py tests/formats/test_writing.py tests/met
 	tests/inference/test_scaling.py tests/training/test_job.py
 
 .PHONY: demo test test-3.15 gpu
-.SECONDARY:
+.PRECIOUS: .venv-%/bin/pip
 
 demo: .venv-$(DEMO_VERSION)/installed
 	.venv-$(DEMO_VERSION)/bin/odtk demo
