@@ -44,3 +44,12 @@ def test_masks_in_label_files_match_pycocotools_and_opencv(tmp_path, seed):
     boxes = np.concatenate([read_labels(put(tmp_path, *each)).boxes for each in files])
     np.testing.assert_allclose(boxes, boxes[[0] * 4], atol=1e-9)
     assert boxes[0, 2] * boxes[0, 3] == pytest.approx(area_around(mask), rel=1e-4)
+
+
+def test_a_small_mask_lies_where_its_file_puts_it(tmp_path):
+    png = base64.b64encode(cv2.imencode(".png", np.ones((2, 6), np.uint8))[1]).decode()
+    for file in (
+        ("a.xml", cvat('<mask label="car" left="30" top="10" width="6" height="2" rle="0, 12"/>')),
+        ("a.json", labelme({"shape_type": "mask", "points": [[30, 10], [35, 11]], "mask": png})),
+    ):
+        np.testing.assert_allclose(read_labels(put(tmp_path, *file)).boxes, [[33, 11, 6, 2, 0]], atol=1e-9)

@@ -64,6 +64,15 @@ def test_results_round_trip(tmp_path, labels, to, count):
     np.testing.assert_allclose(to_corners(back.boxes), to_corners(found.boxes), atol=0.01)
 
 
+@pytest.mark.parametrize("to", ["coco", "csv", "cvat", "dota"])
+def test_each_flag_survives_and_dota_calls_a_crowd_difficult(tmp_path, to):
+    ignore, crowd = np.array([True, False, False]), np.array([False, True, False])
+    write_labels(label_set([BOX] * 3, ignore=ignore, crowd=crowd), tmp_path / OUTPUTS[to], to)
+    back = read_labels(tmp_path / OUTPUTS[to])
+    expected = [ignore, crowd] if to != "dota" else [ignore | crowd, ignore & crowd]
+    np.testing.assert_array_equal([back.ignore, back.crowd], expected)
+
+
 def test_what_is_written_follows_each_format(tmp_path):
     found = label_set([BOX], scores=np.array([0.5], np.float32))
     for to, name in (OUTPUTS | {"dota-task1": "task1", "yolo": "yolo"}).items():
