@@ -15,10 +15,10 @@ def test_the_command_counts_draws_and_fails_on_fatal_problems(tmp_path, cli):
     assert read_image(out / "plots.png").std() > 10
     for number in range(12):
         put(tmp_path, f"gone{number}.txt", "")
-    put(tmp_path, "a.txt", "")
+    put(tmp_path, "a.txt", "")  # which leaves no objects: a thirteenth problem
     code, text, errors = cli("inspect", labels, "--images", tmp_path / "images", "--output", out)
-    assert (code, "and 2 more" in text, "12 of these problems" in errors) == (1, True, True)
-    assert len((out / "problems.log").read_text().splitlines()) == 12
+    assert (code, "and 2 more" in text, "13 of these problems" in errors) == (1, True, True)
+    assert len((out / "problems.log").read_text().splitlines()) == 13
 
 
 def test_names_in_any_script_or_encoding_are_shown(tmp_path, cli):

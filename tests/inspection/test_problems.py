@@ -45,7 +45,7 @@ def test_validation_labels_are_compared(tmp_path):
     val = put(tmp_path, "val.json", coco({"bbox": [1, 1, 5, 5]}, images=images, categories=[{"id": 1, "name": "bus"}]))
     problems = inspect(train, tmp_path / "images", val_annotations=val).problems
     assert [each.kind for each in problems] == ["size mismatch", "in both train and val", "class only in val"]
-    assert "EXIF" in problems[0].detail and [each.fatal for each in problems] == [True, False, False]
+    assert "EXIF" in problems[0].detail and [each.fatal for each in problems] == [True, False, True]
 
 
 def test_a_class_of_val_may_be_spelt_another_way(tmp_path):

@@ -160,3 +160,10 @@ def test_one_scene_has_no_cap_on_detections():
     boxes = [(x * 60, y * 60, 40, 16, x + y) for x in range(330) for y in range(330)]
     report = score(objects(boxes), objects(boxes, np.linspace(1, 0.1, len(boxes))))
     assert (report.ap, report.count) == (1, 108_900)
+
+
+def test_the_box_form_of_a_result_file_can_be_stated(tmp_path):
+    results = [{"image_id": 1, "category_id": 1, "bbox": [50, 40, 60, 12, 0.5], "score": 0.9}]
+    (path := tmp_path / "results.json").write_text(json.dumps(results))
+    truth = objects([(50, 40, 60, 12, 0.5)])
+    assert [evaluate(truth, path, detections_box_form=form).ap for form in ("mmrotate", "odtk")] == [1, 0]

@@ -9,6 +9,7 @@ import numpy as np
 from odtk.formats import faults, match_categories, match_names, where
 from odtk.geometry import to_corners
 from odtk.inspection.image_files import ImageFile, PixelFormat
+from odtk.inspection.outside import find_outside_boxes
 from odtk.labels import LabelSet
 from odtk.spec import Size
 
@@ -50,11 +51,13 @@ def in_boxes(labels: LabelSet, files: Sequence[ImageFile]) -> Iterator[Problem]:
     empty = boxes[:, 2:4].min(1) < _MIN_SIDE
     for row in np.flatnonzero(empty):
         yield Problem("zero-size box", where(labels, row), f"{boxes[row, 2]:g} x {boxes[row, 3]:g} pixels")
-    sizes = np.reshape([each.size for each in files], (-1, 2))[labels.image_index]
-    outside = ((corners.max(1) < 0) | (corners.min(1) > sizes)).any(1) & sizes.all(1)
+    if (empty | labels.crowd | labels.ignore).all():
+        yield Problem("no objects", str(labels.source), "has nothing to learn from or to score", fatal=True)
+    outside, misplaced = find_outside_boxes(labels, np.reshape([each.size for each in files], (-1, 2)))
     for row in np.flatnonzero(outside):
-        detail = f"centre ({boxes[row, 0]:.0f}, {boxes[row, 1]:.0f}) in an image of {_format_size(Size(*sizes[row]))}"
-        yield Problem("box outside its image", where(labels, row), detail)
+        size = _format_size(files[labels.image_index[row]].size)
+        detail = f"centre ({boxes[row, 0]:.0f}, {boxes[row, 1]:.0f}) in an image of {size}"
+        yield Problem("box outside its image", where(labels, row), detail, fatal=bool(misplaced[row]))
     for first, second in _duplicates(labels, corners):
         names = [labels.categories[labels.labels[row]].name for row in (first, second)]
         conflict = "" if names[0] == names[1] else f", but as {names[1]!r} and not {names[0]!r}"
@@ -103,7 +106,7 @@ def in_images(labels: LabelSet, files: Sequence[ImageFile]) -> Iterator[Problem]
             hint = "; perhaps it was labelled without its EXIF rotation" if stated == file.size[::-1] else ""
             yield Problem("size mismatch", place, detail + hint, fatal=True)
         if usual and file.pixel_format and _grey_as_colour(file.pixel_format) != _grey_as_colour(usual):
-            yield Problem("unusual bands or depth", place, f"{file.pixel_format}, where most are {usual}")
+            yield Problem("unusual bands or depth", place, f"{file.pixel_format}, where most are {usual}", fatal=True)
         if (first := first_with_digest.setdefault(file.digest, index)) != index:
             yield Problem("duplicate image", place, f"has the pixels of {labels.images[first].file_name!r}")
 
@@ -131,6 +134,8 @@ def between_splits(
             other = _where_image(train, train_images[file.digest])
             yield Problem("in both train and val", _where_image(val, index), f"has the pixels of {other}")
     matches, trained = match_categories(val.categories, train.categories), set(train.labels.tolist())
-    for label in np.unique(val.labels):
+    for label in np.unique(val.labels[~val.ignore]):
         if matches[label] not in trained:
-            yield Problem("class only in val", str(val.source), f"{train.source} has no {val.categories[label].name!r}")
+            detail = f"{train.source} has no {val.categories[label].name!r}"
+            # A class that the training labels list without any object still has an output in the model.
+            yield Problem("class only in val", str(val.source), detail, fatal=matches[label] is None)

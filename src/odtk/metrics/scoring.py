@@ -131,12 +131,17 @@ def evaluate(
     *,
     images: PathLike | None = None,
     box_form: str | None = None,
+    detections_box_form: str | None = None,
     rotated_bbox: bool = False,
     heading: bool = False,
 ) -> Report:
-    """Score detections against labels. `images`, `box_form` and `rotated_bbox` say how to read a label file."""
+    """Score detections against labels.
+
+    `images`, `box_form` and `rotated_bbox` say how to read a label file, as for `read_labels`. `detections_box_form`
+    says what the five numbers of a result file's boxes mean.
+    """
     if not isinstance(annotations, LabelSet):
         annotations = read_labels(annotations, images, box_form=box_form, rotated_bbox=rotated_bbox, split="val")
     if not isinstance(detections, LabelSet):
-        detections = read_detections(detections, annotations, images)
+        detections = read_detections(detections, annotations, images, box_form=detections_box_form)
     return score(annotations, detections, heading=heading)
