@@ -80,6 +80,13 @@ def test_only_overwrite_replaces_the_users_video(cli, clip):
     assert holiday.read_bytes() != before
 
 
+def test_scaling_reaches_the_detector(cli, clip, monkeypatch):
+    given = {}
+    monkeypatch.setattr("odtk.inference.Detector.load", lambda _, **options: given.update(options) or find_bright)
+    assert cli("track", "m.pth", clip, "--scaling", "fit", "--output", "a.csv")[0] == 0
+    assert given["scaling"] == "fit"
+
+
 def test_two_jobs_cannot_share_an_output(cli, clip):
     with claimed(clip.with_name("road-tracks.mp4")):
         code, _, err = cli("track", "m.pth", clip)

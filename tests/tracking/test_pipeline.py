@@ -4,9 +4,10 @@ import cv2
 import numpy as np
 import pytest
 
-from odtk.detections import Detections
+from odtk import Detections, Detector, OdtkError
 from odtk.draw import colour_of
 from odtk.tracking import track_video
+from tests.blobs import Blobs
 from tests.videos import FRAMES, RATE, find_bright, frames_of, interrupted_at, rows_of, true_boxes
 
 
@@ -61,6 +62,30 @@ def test_objects_that_cannot_be_followed_are_reported(clip, caplog):
 
     track_video(jumping, clip)
     assert "objects move too far between frames" in caplog.text
+
+
+class FadingBlobs(Blobs):
+    """Finds the red of each car. From the eleventh frame on, its score is under the model's threshold of 0.3."""
+
+    def __call__(self, pixels, score_threshold, sizes=None):
+        [found] = super().__call__(pixels * np.uint8([1, 0, 0]), score_threshold, sizes)
+        found.scores[:] = 0.9 if len(self.shapes) <= 10 else 0.15
+        return [found[found.scores > score_threshold]]
+
+
+@pytest.mark.parametrize(("score_threshold", "frames"), [(None, FRAMES), (0.2, 10)])
+def test_a_detector_gives_low_scores_unless_its_threshold_was_set(clip, tmp_path, score_threshold, frames):
+    detector = Detector(FadingBlobs(), score_threshold)
+    track_video(detector, clip, table=tmp_path / "t.csv")
+    assert len(rows_of(tmp_path / "t.csv")) == 2 * frames
+    assert detector.score_threshold == (score_threshold or 0.3)
+
+
+def test_a_threshold_below_an_exports_own_is_refused(clip):
+    runtime = Blobs()
+    runtime.min_score_threshold = 0.5
+    with pytest.raises(OdtkError, match=r"threshold=0\.2: this export drops scores under 0\.5"):
+        track_video(Detector(runtime), clip, threshold=0.2)
 
 
 def test_the_encoder_gets_a_core_and_torch_gets_it_back(clip, tmp_path, monkeypatch):

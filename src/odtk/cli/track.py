@@ -4,7 +4,7 @@ import json
 import logging
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -45,6 +45,7 @@ def track(
     zone: Shapes = None,
     threshold: float | None = None,
     patience: float = 1.0,
+    scaling: Literal["auto", "fit", "pixels"] = "auto",
     resize: int | None = None,
     max_size: int | None = None,
     device: str | None = None,
@@ -72,8 +73,11 @@ def track(
         The score that starts a track. By default, the model's own score threshold.
     patience
         Seconds that an object may go unseen and keep its id.
+    scaling
+        For frames of another size than the training images: fit resizes them to that size, pixels keeps the training
+        scale, and auto takes whichever suits the first frames with objects.
     resize
-        Scale each frame to this short side. By default, frames are scaled as the training images were.
+        Scale each frame to this short side instead.
     max_size
         Limit the scaled frame's long side.
     device
@@ -92,7 +96,9 @@ def track(
     zones = [_coordinates("--zone", each) for each in zone or ()]
     table, annotated = _table_and_video(output or [Path(f"{default_stem(video)}.mp4")])
     import_torch_for(model)
-    detector = Detector.load(model, device=device, full_precision=full_precision, resize=resize, max_size=max_size)
+    detector = Detector.load(
+        model, device=device, full_precision=full_precision, scaling=scaling, resize=resize, max_size=max_size
+    )
     with stop_requests() as stop:
         result = track_video(
             detector,

@@ -1,9 +1,8 @@
 """Tracking a whole video, with decoding, detection and writing each on a thread of its own."""
 
-import copy
 import logging
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
@@ -43,16 +42,21 @@ class TrackingResult:
     fault: str | None  # why a part of the video could not be read; the files and the counts hold the rest
 
 
-def _with_low_scores(detector: Detector, tracker: Tracker) -> Detector:
-    """A detector that also gives the low-score boxes that continue tracks, unless its user set its threshold."""
+def _own_threshold(detector: Detector) -> float:
+    return max(detector.spec.score_threshold, detector.runtime.min_score_threshold)
+
+
+def _for_tracking(detector: Detector, tracker: Tracker) -> Detector:
+    """A copy that keeps to one scale and, unless its user set its threshold, gives the boxes that continue tracks."""
     lowest = detector.runtime.min_score_threshold
     if tracker.threshold < lowest:
         raise OdtkError(
             f"{option('threshold', tracker.threshold)}: this export drops scores under {lowest:g}; "
             f"export the model again with a lower {option('score_threshold')}"
         )
-    if detector.score_threshold == max(detector.spec.score_threshold, lowest):
-        detector = copy.copy(detector)
+    detector = detector.for_video()
+    detector.scalings = Counter()
+    if detector.score_threshold == _own_threshold(detector):
         detector.score_threshold = max(tracker.min_score, min(_NOISE_SCORE, tracker.threshold), lowest)
     return detector
 
@@ -60,16 +64,11 @@ def _with_low_scores(detector: Detector, tracker: Tracker) -> Detector:
 def _track_frames(
     frames: Iterable[Frame], detector: DetectFunction, tracker: Tracker
 ) -> Iterator[tuple[Frame, Tracks]]:
-    """Each frame with its tracks. Frames wait here while the detector and then the tracker hold them back."""
+    """Each frame with its tracks. Frames wait here for as long as the tracker delays its answer."""
     waiting: deque[Frame] = deque()
-
-    def pictures() -> Iterator[np.ndarray]:
-        for frame in frames:
-            waiting.append(frame)
-            yield frame.rgb
-
-    for found in map(detector, pictures()):
-        if (tracks := tracker.update(found)) is not None:
+    for frame in frames:
+        waiting.append(frame)
+        if (tracks := tracker.update(detector(frame.rgb))) is not None:
             yield waiting.popleft(), tracks
     yield from zip(waiting, tracker.finish(), strict=True)
 
@@ -111,10 +110,10 @@ def track_video(
     if not 0 <= patience <= _MAX_PATIENCE:
         raise OdtkError(f"{option('patience', patience)}: must be from 0 to {_MAX_PATIENCE} seconds")
     if threshold is None and isinstance(detector, Detector):
-        threshold = max(detector.spec.score_threshold, detector.runtime.min_score_threshold)
+        threshold = _own_threshold(detector)
     tally, tracker = Tally(lines, zones), Tracker(FALLBACK_THRESHOLD if threshold is None else threshold)
     if isinstance(detector, Detector):
-        detector = _with_low_scores(detector, tracker)
+        detector = _for_tracking(detector, tracker)
 
     reader = VideoReader(source)
     tracker.patience = round(patience * reader.frame_rate)
@@ -139,6 +138,10 @@ def track_video(
 
     if not frame_count and not (stop and stop.is_set()):
         raise OdtkError(f"{reader.name}: holds no frame that can be decoded")
+    if isinstance(detector, Detector) and detector.scalings:
+        logger.info(
+            "Scale: " + "; ".join(f"{count:,} frame(s) {how}" for how, count in detector.scalings.most_common())
+        )
     if tracker.is_losing_objects:
         logger.warning(
             f"{reader.name}: objects move too far between frames, or are detected too seldom, to be followed, so the "
