@@ -127,6 +127,12 @@ def test_only_files_meant_for_scoring_hold_doubtful_boxes(infer, use, tmp_path):
     assert counts() == [6, 6]
 
 
+@pytest.mark.parametrize(("scaling", "how"), [("pixels", "at the training scale"), ("fit", "resized")])
+def test_it_says_how_the_images_were_scaled(infer, scaling, how):
+    code, _, err = infer("--scaling", scaling)
+    assert code == 0 and f"Scale: 4 image(s) {how}" in err
+
+
 def test_the_printed_scores_do_not_depend_on_the_output_format(infer, tmp_path):
     truth = labels(tmp_path / "t.json", [{"id": 1, "name": "red"}, {"id": 2, "name": "green"}], ["a.png"], [1, 2, 2])
     assert infer("--annotations", truth, "--output", "o.csv")[1] == infer("--annotations", truth)[1]
@@ -187,7 +193,7 @@ class Interrupted(Blobs):
         return super().__call__(*arguments)
 
 
-@pytest.mark.parametrize(("flags", "passes"), [((), 1), (("--resize", 64), 4)])
+@pytest.mark.parametrize(("flags", "passes"), [((), 1), (("--resize", 64), 4), (("--scaling", "pixels"), 4)])
 def test_a_stopped_job_resumes_unless_its_settings_changed(infer, use, tmp_path, flags, passes):
     use(Interrupted())
     assert infer("--batch", 1)[0] == 130 and not (tmp_path / "detections.json").exists()
@@ -208,7 +214,7 @@ def test_a_job_starts_again_if_the_model_behind_a_url_changed(infer, use, finger
 
 
 def test_a_large_scene_resumes_at_the_tile_where_it_stopped(infer, use, monkeypatch):
-    monkeypatch.setattr("odtk.inference.detector._MOST_AHEAD", 0)
+    monkeypatch.setattr("odtk.inference.detector.MAX_PREFETCHED_PIXELS", 0)
     write_image("scene.png", paint(600, 600, scatter(600, 600, 50, 0)))
     whole = use(Blobs((256, 256)))
     infer("--images", "scene.png", "--batch", 1, "--output", "whole.json")
@@ -269,7 +275,7 @@ def test_an_object_on_two_overlapping_sheets_is_mapped_once(infer, tmp_path):
         (tmp_path / "sheets/east.tif").rename(tmp_path / "sheets" / os.fsdecode(b"\xf6st.tif"))
     code, out, _ = infer("--images", "sheets", "--output", "found.geojson")
     lengths = [each["properties"]["length_m"] for each in results("found.geojson")["features"]]
-    assert code == 0 and lengths == pytest.approx([15] * 5, abs=1.5), out
+    assert code == 0 and lengths == pytest.approx([15] * 5, abs=1.5) and "red 5" in out
 
 
 def test_dali_gives_the_same_results_and_steps_over_a_damaged_image(infer, tmp_path):

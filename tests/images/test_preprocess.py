@@ -18,7 +18,7 @@ def test_letterbox_pads_right_and_below_with_the_mean(fixed_size, shape):
 @pytest.mark.parametrize("dtype", ["int8", "int32", "uint32", "float16"])
 def test_types_that_opencv_lacks_become_float32(dtype):
     pixels = np.arange(0, 96, 2).reshape(2, 4, 6).astype(dtype)
-    spec = InputSpec((64, 64), dtype="float32", mean=(0.0,) * 6)
+    spec = InputSpec((64, 64), dtype="float32", mean=(0.0,) * 6, std=(1.0,) * 6)
     np.testing.assert_array_equal(check_pixels(pixels, spec, "a"), pixels.astype(np.float32), strict=True)
     np.testing.assert_allclose(rescale(pixels, 0.5), pixels.reshape(1, 2, 2, 2, 6).mean((1, 3)))
     with pytest.raises(OdtkError, match=f"6 band.* of {dtype}.* 3 of uint8"):

@@ -69,7 +69,7 @@ def test_alpha_that_is_zero_everywhere_means_nothing(tmp_path):
 def test_near_infrared_that_is_marked_as_alpha_stays_a_band(tmp_path):
     pixels = np.dstack([RGB, ~COLLAR * RGB[::-1, :, 0]])  # water is black in it
     path = write_geotiff(tmp_path / "a.tif", pixels, photometric="rgb", alpha="yes")
-    for spec, bands in ((None, 4), (InputSpec((64, 64), mean=(1.0,) * 4), 4), (SPEC, 3)):
+    for spec, bands in ((None, 4), (InputSpec((64, 64), mean=(1.0,) * 4, std=(1.0,) * 4), 4), (SPEC, 3)):
         with open_image(path, spec) as image:
             np.testing.assert_array_equal(image.read(), pixels[..., :bands])
     with open_image(with_collar(tmp_path, "alpha").read_bytes()) as image:

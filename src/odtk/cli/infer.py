@@ -1,7 +1,6 @@
 """`odtk infer`."""
 
 import logging
-from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
@@ -44,11 +43,9 @@ def infer(model: str, /, *, settings: Annotated[InferSettings, Parameter(name="*
 
 
 def _summary(result: "InferResult") -> str:
-    objects = result.objects
-    counts = Counter(objects.categories[label].name for label in objects.labels.tolist())
-    by_class = ", ".join(f"{name} {count:,}" for name, count in counts.most_common()) or "none"
-    files = ", ".join(f"{path}: {count:,} detections" for path, count in result.written.items())
-    return (
-        f"{files} in {len(objects.images):,} image(s); "
-        f"with a score of {result.thresholds.default:.2f} or more: {by_class}"
+    by_class = ", ".join(f"{name} {count:,}" for name, count in result.counts.most_common()) or "none"
+    files = ", ".join(
+        str(path) if threshold == result.threshold else f"{path} (from a score of {threshold:.2f}, for scoring)"
+        for path, threshold in result.file_thresholds.items()
     )
+    return f"{files}: in {result.image_count:,} image(s), with a score of {result.threshold:.2f} or more: {by_class}"

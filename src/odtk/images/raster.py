@@ -131,7 +131,7 @@ class Raster:
             self._orientation = valid_orientation(first.tags.valueof(ORIENTATION_TAG))
         if first.dtype is None or not all(isinstance(each, int) and each > 0 for each in first.shaped):
             raise UnreadableImage(f"{name}: the header is damaged, or gives a pixel type that cannot be read")
-        self._first = first
+        self._first: Any = first
         self.size = oriented_size(Size(first.imagewidth, first.imagelength), self._orientation)
         self.is_floating_point = first.dtype.kind == "f"
         self._open_pages: list[_Page] = []

@@ -4,7 +4,7 @@ import io
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import reduce
 from pathlib import Path
@@ -12,9 +12,7 @@ from typing import BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 
-from odtk.images.codecs import Image as Image
-from odtk.images.codecs import decode_with_alpha, image_size, is_tiff, open_file, read_header
-from odtk.images.errors import UnreadableImage as UnreadableImage
+from odtk.images.codecs import Image, decode_with_alpha, image_size, is_tiff, open_file, read_header
 from odtk.images.errors import check_fits_in_memory
 from odtk.images.preprocess import check_pixels, rescale, to_supported_dtype
 from odtk.images.raster import Raster
@@ -245,38 +243,3 @@ def open_image(image: Image | bytes, spec: InputSpec | None = None, name: object
             return
         with closing(Raster(file, name, None if isinstance(image, bytes) else Path(image))) as raster:
             yield ImageReader(_TiffFile(raster, None if spec is None else spec.bands), name, spec)
-
-
-# Names that go once their last users have switched to `open_image`.
-Read = Callable[[int, int, int, int], np.ndarray | None]
-size_of = image_size
-
-
-@contextmanager
-def unchecked(image: Image, bands: int | None = None) -> Iterator[Read]:
-    with open_image(image) as reader:
-        yield lambda *window: reader.read(Window(*window))
-
-
-@contextmanager
-def opened(image: Image, spec: InputSpec) -> Iterator[Read]:
-    with open_image(image, spec) as reader:
-        yield lambda *window: reader.read(Window(*window))
-
-
-def shrunk(read: Read, left: int, top: int, width: int, height: int, factor: int) -> np.ndarray | None:
-    """A window averaged down by a whole factor, a strip at a time, so that it is never in memory at full size."""
-    if factor == 1:
-        return read(left, top, width, height)
-    rows, small = max(_STRIP_PIXELS // width // factor, 1) * factor, None
-    for done in range(0, height, rows):
-        if (strip := read(left, top + done, width, min(rows, height - done))) is not None:
-            strip = rescale(np.atleast_3d(strip), 1 / factor)
-            if small is None:
-                small = np.zeros((-(-height // factor), -(-width // factor), strip.shape[2]), strip.dtype)
-            small[done // factor : done // factor + len(strip), : strip.shape[1]] = strip
-    return small
-
-
-def windows_of(pixels: np.ndarray) -> Read:
-    return lambda left, top, width, height: pixels[top : top + height, left : left + width]

@@ -1,5 +1,6 @@
 """The result files of a job: checked before the work, and written after it, each from its own score threshold."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import NamedTuple
 
 from odtk.errors import OdtkError, option, require
 from odtk.formats import Format, check_georeferenced, check_output, holds_only_results, output_format, write_labels
+from odtk.formats.format import Destination
+from odtk.formats.maps import to_table
 from odtk.images import UnreadableImage, image_size
 from odtk.inference.job.settings import InferSettings
 from odtk.labels import LabelSet
@@ -63,6 +66,14 @@ def check_images_are_georeferenced(paths: Sequence[Path]) -> None:
 def above(results: LabelSet, threshold: float) -> LabelSet:
     assert results.scores is not None
     return results.select(results.scores >= threshold)
+
+
+def count_by_class(results: LabelSet, files: Sequence[ResultFile], settings: InferSettings) -> Counter[str]:
+    """How many objects of each class there are. On a map, one that overlapping images both show counts once."""
+    maps = [file for file in files if file.format.georeferenced]
+    if maps and len(results.images) > 1:
+        return Counter(to_table(results, Destination(maps[0].path, settings.images), lon_lat=True).columns["class"])
+    return Counter(results.categories[label].name for label in results.labels.tolist())
 
 
 def write_results(file: ResultFile, results: LabelSet, settings: InferSettings) -> None:

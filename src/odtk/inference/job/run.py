@@ -15,7 +15,13 @@ from odtk._utils.atomic import claimed
 from odtk.errors import OdtkError, option
 from odtk.formats import align_detections
 from odtk.inference.job.journal import delete_journal, journal_folder
-from odtk.inference.job.outputs import Thresholds, above, check_images_are_georeferenced, result_files, write_results
+from odtk.inference.job.outputs import (
+    above,
+    check_images_are_georeferenced,
+    count_by_class,
+    result_files,
+    write_results,
+)
 from odtk.inference.job.settings import InferSettings
 from odtk.inference.job.shard import InferJob, ShardResult, run_shard
 from odtk.inference.job.worklist import Worklist, make_worklist, result_categories
@@ -31,9 +37,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class InferResult:
-    objects: LabelSet  # in the images that could be read, from `thresholds.default` up
-    thresholds: Thresholds
-    written: dict[Path, int]  # the number of detections given to each result file
+    image_count: int  # of those that could be read
+    threshold: float  # the least score in `counts`
+    counts: Counter[str]  # the objects of each class
+    file_thresholds: dict[Path, float]  # the least score in each result file
     scalings: Counter[str]  # how many images were scaled in each way, not counting those of an earlier run
     failures: list[str]  # a message for each image that could not be read
     report: "Report | None"  # if the label file has objects to score against
@@ -60,16 +67,15 @@ def infer(model: str, settings: InferSettings) -> InferResult | None:
         results = _merge_shards(work, shards)
         if not results.images:
             raise OdtkError(failures[0] if len(failures) == 1 else f"{settings.images}: no image could be used")
-        written = {}
+        file_thresholds = {file.path: file.threshold(thresholds) for file in files}
         for file in files:
-            kept = above(results, file.threshold(thresholds))
-            write_results(file, kept, settings)
-            written[file.path] = len(kept)
+            write_results(file, above(results, file_thresholds[file.path]), settings)
         if not failures:  # otherwise the journal lets the same command run only the images that failed
             delete_journal(journal_folder(settings.output[0]))
     scalings = sum((shard.scalings for shard in shards), Counter[str]())
     report = None if truth is None else _score(results, truth, settings)
-    return InferResult(above(results, thresholds.default), thresholds, written, scalings, failures, report)
+    counts = count_by_class(above(results, thresholds.default), files, settings)
+    return InferResult(len(results.images), thresholds.default, counts, file_thresholds, scalings, failures, report)
 
 
 def _explain_apex(model: str) -> None:

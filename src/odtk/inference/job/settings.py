@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,11 +12,11 @@ class InferSettings:
     annotations: Path | None = None
     """Labels: run on the images that they list, use their ids, and print the scores."""
     output: tuple[Path, ...] = (Path("detections.json"),)
-    """One or more result files: .json (NVIDIA's format), .geojson, .csv, .xml (CVAT) or .yaml (YOLO)."""
+    """One or more result files: .json (NVIDIA's format), .geojson, .gpkg, .shp, .csv, .xml (CVAT) or .yaml (YOLO)."""
     to: str | None = None
-    """The results' format, where the suffix does not tell: coco, geojson, csv, cvat, dota, dota-task1 or yolo."""
+    """The results' format, where the suffix does not tell, such as dota or dota-task1."""
     overwrite: bool = False
-    """Replace an existing output that is not recognised as earlier results."""
+    """Replace an existing output that is not recognised as odtk's earlier results."""
     draw: Path | None = None
     """A folder for pictures with the boxes drawn."""
     crops: Path | None = None
@@ -24,6 +25,8 @@ class InferSettings:
     """The least score to keep. By default the model's own, but 0.05 in files meant for scoring (COCO, dota-task1)."""
     batch: int | None = None
     """Images or tiles in one pass, counted over all devices. By default, whatever is fastest."""
+    scaling: Literal["auto", "fit", "pixels"] = "auto"
+    """For images unlike the training images in size: fit resizes them to that size, pixels keeps the training scale."""
     resize: int | None = None
     """Scale each image to this short side, rather than as in training."""
     max_size: int | None = None

@@ -84,7 +84,7 @@ def run_shard(job: InferJob, device: str | None, rank: int = 0, world_size: int 
             journal.add(job.paths[result.position], result.found)
             shard.images.append(result)
             progress.show()
-    shard.scalings.update(getattr(detector, "scalings", ()))
+    shard.scalings.update(detector.scalings)
     return shard
 
 
@@ -96,6 +96,7 @@ def _load_detector(job: InferJob, device: str | None, world_size: int) -> tuple[
         device=device,
         full_precision=settings.full_precision,
         score_threshold=settings.score_threshold,
+        scaling=settings.scaling,
         resize=settings.resize,
         max_size=settings.max_size,
         batch=batch if batch is None or batch < 1 else max(batch // world_size, 1),
@@ -118,7 +119,7 @@ def _job_stamp(job: InferJob, detector: Detector) -> str:
     """A checksum of all that decides an image's result and its pictures, apart from the image itself."""
     settings = job.settings
     model = job.model, file_stamp(job.model), getattr(detector.runtime, "fingerprint", "")
-    scaling = settings.resize, settings.max_size
+    scaling = settings.scaling, settings.resize, settings.max_size
     precision = settings.full_precision, settings.with_dali
     outputs = detector.score_threshold, settings.score_threshold, settings.draw, settings.crops
     return f"{zlib.crc32(os.fsencode(repr((model, scaling, precision, outputs)))):08x}"
