@@ -181,7 +181,7 @@ def _gradients(pixels: np.ndarray, centre: np.ndarray, side: float) -> np.ndarra
     interpolation = cv2.INTER_AREA if count > _PATCH_SIZE else cv2.INTER_LINEAR
     patch = cv2.resize(patch, (_PATCH_SIZE, _PATCH_SIZE), interpolation=interpolation)
     down, right = np.gradient(cv2.GaussianBlur(patch, (0, 0), max(1.2, 0.7 * _PATCH_SIZE / count)).astype(np.float64))
-    return right + 1j * down
+    return np.asarray(right + 1j * down)
 
 
 def _sample(pixels: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
