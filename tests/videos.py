@@ -10,7 +10,7 @@ import numpy as np
 
 from odtk.detections import Detections
 from odtk.geometry import from_opencv
-from odtk.scenes.paint import flat, stamp, to_pixels
+from odtk.scenes.paint import flat, paste, to_pixels
 
 FRAMES, RATE = 50, 10
 
@@ -24,7 +24,7 @@ def true_boxes(frame):
 def _picture(frame, size):
     canvas = np.random.default_rng(frame).uniform(10, 60, (size[1], size[0], 3)).astype(np.float32)
     for box in true_boxes(frame):
-        stamp(canvas, flat((255, 200, 40)), box)
+        paste(canvas, flat((255, 200, 40)), box)
     return to_pixels(canvas)
 
 

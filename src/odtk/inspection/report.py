@@ -20,7 +20,7 @@ _PROBLEMS_SHOWN = 10  # of each kind, in the summary
 
 
 def _class_table(labels: LabelSet) -> str:
-    table = [("class", "id", "objects", "images", "ignored", "crowd", "median size")]
+    table: list[tuple[str, ...]] = [("class", "id", "objects", "images", "ignored", "crowd", "median size")]
     order = np.argsort(labels.labels, kind="stable")
     rows_by_class = np.split(order, np.searchsorted(labels.labels[order], np.arange(1, len(labels.categories))))
     for category, rows in zip(labels.categories, rows_by_class, strict=False):

@@ -10,9 +10,9 @@ import numpy as np
 
 from odtk.geometry._kernels.cpu_nms import best_first
 from odtk.geometry._kernels.jit import inline, kernel
+from odtk.geometry.spatial_index import nearby_pairs
 from odtk.labels import LabelSet
 from odtk.metrics.align import aligned, with_ignored_regions_in_every_class
-from odtk.metrics.pairs import nearby_pairs
 
 IOU50_BIT, IOU75_BIT, VOC_BIT = 0, 5, 10
 _VOC_IOU = 0.5

@@ -6,7 +6,7 @@ import numpy as np
 
 from odtk.detections import Detections
 from odtk.geometry import paired_iou
-from odtk.metrics.pairs import nearby_pairs
+from odtk.geometry.spatial_index import nearby_pairs
 
 _MIN_BUFFERED_IOU = 0.2  # for a high-score detection of the track's own class
 _MIN_IOU = 0.4  # for any other detection

@@ -39,7 +39,7 @@ class TableWriter:
     def write(self, tracks: Tracks, time: float) -> None:
         self._csv.writerows(_rows(tracks, time))
         self._file.flush()
-        self._complete_bytes = self._file.buffer.tell()
+        self._complete_bytes = self._file.tell()
 
     def close(self) -> None:
         try:
