@@ -11,6 +11,7 @@ from odtk.formats import read_labels
 from odtk.images import write_image
 from odtk.inference.runtimes.base import runtime_kind
 from tests.blobs import Blobs, assert_same_objects, paint, scatter
+from tests.geotiffs import write_geotiff
 
 BOX = [60, 40, 50, 20, 0.4]
 
@@ -159,3 +160,12 @@ def test_stream_takes_a_folder_but_not_a_bare_image(tmp_path):
     assert [len(each) for each in Detector(Blobs()).stream(str(tmp_path))] == [1, 0]
     with pytest.raises(OdtkError, match="is one image"):
         next(Detector(Blobs()).stream(paint(96, 128, [BOX])))
+
+
+def test_a_margin_of_nodata_changes_nothing_for_the_network(tmp_path):
+    image, runtime = paint(96, 128, [BOX]), Blobs()
+    framed = np.pad(image, ((40, 25), (33, 60), (0, 0)), constant_values=255)
+    path, detector = write_geotiff(tmp_path / "a.tif", framed, nodata=255), Detector(runtime)
+    for found in (detector(path), *detector.stream([path])):
+        assert (runtime.last[0] == image).all()
+        assert_same_objects(found, [np.add(BOX, (33, 40, 0, 0, 0))])

@@ -171,7 +171,7 @@ def _open_with_pillow(file: BinaryIO, name: object) -> Any:
         try:
             from pillow_heif import HeifImageFile
         except ImportError:
-            raise UnreadableImage(f"{name}: to read HEIC images, run: pip install pillow-heif") from None
+            raise UnreadableImage(f"{name}: to read HEIC images, run in odtk's folder: pip install '.[heic]'") from None
         return HeifImageFile(file)
     # `Image.open` comes last, because it refuses scenes of ordinary aerial sizes.
     openers = (opener for opener, accepts in list(Image.OPEN.values()) if accepts and accepts(start[:16]) is True)

@@ -170,6 +170,11 @@ class ImageReader:
         self._nodata.append((window, None if nodata is None else np.packbits(nodata, 1)))
         return pixels if self._spec is None else check_pixels(pixels, self._spec, self._name), nodata
 
+    @property
+    def has_met_nodata(self) -> bool:
+        """Whether any window that was read lately holds nodata."""
+        return any(bits is not None for _, bits in list(self._nodata))
+
     def has_data(self, points: np.ndarray) -> np.ndarray:
         """Which of (N, 2) points do not lie on nodata. A point beyond the image counts as the nearest pixel.
 

@@ -17,16 +17,29 @@ _MAX_WAITING_ITEMS = 512
 class NetworkInput(NamedTuple):
     pixels: np.ndarray  # (H, W, C), scaled and padded
     size: Size  # before padding
+    origin: tuple[float, float] = (0, 0)  # x and y of its corner, where nodata was trimmed off
 
 
 def preprocess(
-    pixels: np.ndarray, scale: float, spec: InputSpec, fixed_size: Size | None, limit: Size | None = None
+    pixels: np.ndarray,
+    scale: float,
+    spec: InputSpec,
+    fixed_size: Size | None,
+    limit: Size | None = None,
+    has_nodata: bool = False,
 ) -> NetworkInput:
-    """Scale, and letterbox. Rounding can leave a scaled tile a pixel too large, so `limit` cuts it back."""
+    """Scale, and letterbox. Rounding can leave a scaled tile a pixel too large, so `limit` cuts it back.
+
+    Margins of nodata, which have the colour of padding, are trimmed, so that the answer is that of the bare image.
+    """
+    left = top = 0
+    if has_nodata and (is_data := (pixels != spec.fill[: pixels.shape[2]]).any(2)).any():
+        (top, bottom), (left, right) = (np.flatnonzero(is_data.any(axis))[[0, -1]] for axis in (1, 0))
+        pixels = pixels[top : bottom + 1, left : right + 1]
     pixels = rescale(pixels, scale)
     if limit is not None:
         pixels = pixels[: limit.height, : limit.width]
-    return NetworkInput(letterbox(pixels, spec, fixed_size), Size.of(pixels))
+    return NetworkInput(letterbox(pixels, spec, fixed_size), Size.of(pixels), (left * scale, top * scale))
 
 
 class Request[T](NamedTuple):

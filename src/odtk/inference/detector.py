@@ -199,7 +199,8 @@ class Detector:
                 return deferred
             network_input = None
             if predictor.fits_one_pass(size, scales[0].factor):
-                network_input = preprocess(pixels, scales[0].factor, self.spec.input, self.runtime.fixed_size)
+                spec, fixed_size = self.spec.input, self.runtime.fixed_size
+                network_input = preprocess(pixels, scales[0].factor, spec, fixed_size, has_nodata=reader.has_met_nodata)
             item = _Decoded(source, pixels, reader.has_data, scales, has_run=network_input is not None)
             return Request(item, network_input, size.area)
 

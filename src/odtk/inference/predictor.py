@@ -65,7 +65,8 @@ class Predictor:
         if (pixels := image.read(window, shrink)) is None:
             return None
         limit = self._runtime.fixed_size if tile is None else Size(tile.width, tile.height)
-        return preprocess(pixels, scale * shrink, self._spec.input, self._runtime.fixed_size, limit)
+        spec, fixed_size = self._spec.input, self._runtime.fixed_size
+        return preprocess(pixels, scale * shrink, spec, fixed_size, limit, image.has_met_nodata)
 
     def run_prefetched[T](
         self, tasks: Iterable[tuple[Callable[[], Request[T]], int]]
@@ -85,11 +86,12 @@ class Predictor:
     def _run_batch(self, inputs: Sequence[NetworkInput]) -> list[Detections]:
         pixels = np.stack([each.pixels for each in inputs]) if len(inputs) > 1 else inputs[0].pixels[None]
         try:
-            return self._runtime(pixels, self._score_threshold, [each.size for each in inputs])
+            results = self._runtime(pixels, self._score_threshold, [each.size for each in inputs])
         except CapacityReached:
             if len(inputs) > 1:
                 return [self._run_batch([each])[0] for each in inputs]
-            return [self._run_in_smaller_tiles(inputs[0])]
+            results = [self._run_in_smaller_tiles(inputs[0])]
+        return [found.translated(*each.origin) for found, each in zip(results, inputs, strict=True)]
 
     def _run_in_smaller_tiles(self, crowded: NetworkInput) -> Detections:
         """For an input with more objects than an export has room for. Each tile may be split again."""
