@@ -1,9 +1,9 @@
 """An axis-aligned against a rotated model, both scored on rotated truth, as in NVIDIA's article.
 
-    python -m benchmarks.comparison [ssdd] [hit-uav] [scenes] [--minutes M] [--upright MODEL] [--rotated MODEL]
+    python -m benchmarks.comparison [ssdd] [hit-uav] [scenes] [--minutes M] [--axis-aligned MODEL] [--rotated MODEL]
 
-Each model trains for --minutes: the default one on a CPU, ResNet18FPN on a GPU. The axis-aligned one learns the upright
-boxes around the true ones. `scenes` are generated, and give the picture. ODTK_DATA names the folder of real data.
+Each model trains for --minutes: the default one on a CPU, ResNet18FPN on a GPU. The axis-aligned one learns the
+bounds of the true ones. `scenes` are generated, and give the picture. ODTK_DATA names the folder of real data.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from odtk.geometry import to_corners
 from odtk.images import write_image
 from odtk.metrics import score
 from odtk.scenes import car_park, write_dataset
+from odtk.spec import SCORING_THRESHOLD
 
 DATA = Path(os.environ.get("ODTK_DATA", "../shared/data"))
 SETS = {"ssdd": "SSDD test", "hit-uav": "HIT-UAV val, cars", "scenes": "Generated scenes"}
@@ -45,7 +46,7 @@ def only(labels: LabelSet, name: str) -> LabelSet:
     return replace(kept, categories=[labels.categories[index]], labels=np.zeros_like(kept.labels))
 
 
-def upright(labels: LabelSet) -> LabelSet:
+def axis_aligned(labels: LabelSet) -> LabelSet:
     boxes = np.column_stack([labels.boxes[:, :2], np.ptp(to_corners(labels.boxes), axis=1), np.zeros(len(labels))])
     return replace(labels, boxes=boxes, rotated=False, heading=False, quads=None)
 
@@ -95,25 +96,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", nargs="*", default=list(SETS))
     parser.add_argument("--minutes", type=float, default=1.0 if torch.cuda.is_available() else 10.0)
-    parser.add_argument("--upright", type=Path, help="a ready axis-aligned checkpoint, for one data set")
+    parser.add_argument("--axis-aligned", type=Path, help="a ready axis-aligned checkpoint, for one data set")
     parser.add_argument("--rotated", type=Path, help="a ready rotated checkpoint, for one data set")
     parser.add_argument("--backbone-weights", default="imagenet")
     parser.add_argument("--keep", type=Path, help="a folder for the models, where a second run finds them")
     parser.add_argument("--picture", type=Path, default=Path("docs/images/comparison.jpg"))
     given = parser.parse_args()
-    if not set(given.sets) <= set(SETS) or ((given.upright or given.rotated) and len(given.sets) > 1):
+    if not set(given.sets) <= set(SETS) or ((given.axis_aligned or given.rotated) and len(given.sets) > 1):
         parser.error(f"choose from {', '.join(SETS)}, and only one with a ready checkpoint")
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in given.sets:
             folder = Path(given.keep or scratch, name)
             images, train, test = load(name, folder)
-            kinds = {"Axis-aligned": (given.upright, upright(train)), "Rotated": (given.rotated, train)}
+            kinds = {"Axis-aligned": (given.axis_aligned, axis_aligned(train)), "Rotated": (given.rotated, train)}
             detectors = {
-                kind: odtk.Detector.load(ready or trained(folder / f"{kind.lower()}.pth", images, labels, given))
+                kind: odtk.Detector.load(
+                    ready or trained(folder / f"{kind.lower()}.pth", images, labels, given),
+                    score_threshold=SCORING_THRESHOLD,
+                )
                 for kind, (ready, labels) in kinds.items()
             }
-            perfect = replace(upright(test), scores=np.ones(len(test)))
+            perfect = replace(axis_aligned(test), scores=np.ones(len(test)))
             rows.append([SETS[name], "Axis-aligned, without a fault", *row(test, perfect)])
             rows += [[SETS[name], kind, *figures(each, images, test)] for kind, each in detectors.items()]
             if name == "scenes":

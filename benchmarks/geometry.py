@@ -1,7 +1,8 @@
 """IoU and NMS against the fastest of torchvision and powerboxes: `python -m benchmarks.geometry [--chart FILE]`.
 
 Every library gets the same boxes, ready in its own form, through its public functions and with all the threads it
-wants. powerboxes takes only float64, so odtk is timed in both precisions.
+wants. powerboxes takes only float64, so odtk is timed in both precisions. It has no wheel for Python 3.14,
+so it is left out unless you have built it, with Rust and `pip install powerboxes`.
 """
 
 import argparse
@@ -10,10 +11,10 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-import powerboxes
 import torch
 from torchvision import ops
 
@@ -25,6 +26,7 @@ from odtk import geometry
 from odtk.geometry.overlap import overlap
 from odtk.geometry.tensors import broadcast_iou
 
+powerboxes = import_module("powerboxes") if find_spec("powerboxes") else None
 timed = partial(seconds, budget=0.2)
 
 
@@ -33,36 +35,36 @@ def torchvision_iou(a: np.ndarray, b: np.ndarray) -> Callable[[], torch.Tensor]:
     return partial(ops.box_iou, *(torch.from_numpy(geometry.to_torchvision(each)) for each in (a, b)), fmt="cxcywhr")
 
 
-def race(name: str, ours: Callable[..., object], inputs: tuple, peers: dict[str, Callable], target: str) -> Row:
+def race(name: str, ours: Callable[..., object], inputs: tuple, peers: dict[str, Callable]) -> Row:
     single, double = (timed(partial(ours, *(each.astype(kind) for each in inputs))) for kind in ("f4", "f8"))
     fastest, peer = min((seconds(work, budget=0.2, at_least=1), peer) for peer, work in peers.items())
     times = f"{duration(single)} / {duration(double)}"
-    return name, times, f"{duration(fastest)} {peer}", f"{fastest / single:.1f}× / {fastest / double:.1f}×", target
+    return name, times, f"{duration(fastest)} {peer}", f"{fastest / single:.1f}× / {fastest / double:.1f}×"
 
 
-def iou_row(name: str, rows: int, columns: int, span: float, target: str) -> Row:
+def iou_row(name: str, rows: int, columns: int, span: float) -> Row:
     a, b = scattered(rows, span, 0), scattered(columns, span, 1)
-    peers = {
-        "torchvision": torchvision_iou(a, b),
-        "powerboxes": partial(powerboxes.rotated_iou_distance, in_degrees(a), in_degrees(b)),
-        "powerboxes, parallel": partial(powerboxes.parallel_rotated_iou_distance, in_degrees(a), in_degrees(b)),
-    }
-    iou = geometry.box_iou(a, b)
+    peers, iou = {"torchvision": torchvision_iou(a, b)}, geometry.box_iou(a, b)
     assert np.abs(iou - peers["torchvision"]().numpy()).mean() < 1e-5
-    assert np.abs(iou - (1 - peers["powerboxes"]())).mean() < 1e-5
+    if powerboxes:
+        peers["powerboxes"] = partial(powerboxes.rotated_iou_distance, in_degrees(a), in_degrees(b))
+        peers["powerboxes, parallel"] = partial(powerboxes.parallel_rotated_iou_distance, in_degrees(a), in_degrees(b))
+        assert np.abs(iou - (1 - peers["powerboxes"]())).mean() < 1e-5
     name = f"IoU {rows} × {columns:,}, {name} ({(iou > 0).mean():.0%} overlap)"
-    return race(name, geometry.box_iou, (a, b), peers, target)
+    return race(name, geometry.box_iou, (a, b), peers)
 
 
 def nms_row(count: int) -> Row:
     """torchvision has no rotated NMS."""
     boxes, scores = clustered(count)
+    if not powerboxes:
+        return f"NMS of {count:,}", duration(timed(partial(geometry.nms, boxes, scores, 0.5))), "", ""
     theirs = in_degrees(boxes), scores.astype(np.float64), 0.5, 0.0
     peers = {"powerboxes, R-tree": partial(powerboxes.rtree_rotated_nms, *theirs)}
     if count <= 5000:  # quadratic, and far behind the R-tree beyond this
         peers["powerboxes"] = partial(powerboxes.rotated_nms, *theirs)
     assert len(set(geometry.nms(boxes, scores, 0.5)) ^ set(peers["powerboxes, R-tree"]())) <= count // 1000
-    return race(f"NMS of {count:,}", partial(geometry.nms, iou_threshold=0.5), (boxes, scores), peers, "≥ 5×")
+    return race(f"NMS of {count:,}", partial(geometry.nms, iou_threshold=0.5), (boxes, scores), peers)
 
 
 def scoring_row() -> Row:
@@ -70,23 +72,23 @@ def scoring_row() -> Row:
     try:
         ours, peer = import_module("benchmarks.scoring").measure()
     except ImportError as error:
-        return name, f"not measured: no {error.name}", "", "", "≥ 2×"
-    return name, duration(ours), f"{duration(peer)} hotcoco", f"{peer / ours:.1f}×", "≥ 2×"
+        return name, f"not measured: no {error.name}", "", ""
+    return name, duration(ours), f"{duration(peer)} hotcoco", f"{peer / ours:.1f}×"
 
 
 def cpu_rows() -> Iterator[Row]:
-    yield iou_row("crowded", 20, 900, 120, "≥ 15×")
-    yield iou_row("crowded", 400, 2500, 120, "≥ 15×")
-    yield iou_row("a scene", 400, 2500, 1250, "≥ 3×")
+    yield iou_row("crowded", 20, 900, 120)
+    yield iou_row("crowded", 400, 2500, 120)
+    yield iou_row("a scene", 400, 2500, 1250)
     yield nms_row(5000)
     yield nms_row(100_000)
     yield scoring_row()
     first_call = [sys.executable, "-c", "import odtk; odtk.box_iou([[0, 0, 4, 2, 0]], [[0, 0, 4, 2, 1]])"]
-    yield "First call: the whole process, cache warm", duration(process_seconds(first_call)), "", "", "< 1 s"
+    yield "First call: the whole process, cache warm", duration(process_seconds(first_call)), "", ""
     matching = timed(partial(geometry.best_matches, anchors(500_000), scattered(200, 1090, 0)))
-    yield "Best matches, 500,000 anchors × 200", duration(matching), "", "", ""
+    yield "Best matches, 500,000 anchors × 200", duration(matching), "", ""
     fitting = timed(partial(geometry.from_corners, geometry.to_corners(scattered(1_000_000, 1000, 0))))
-    yield "from_corners, 1,000,000 quadrilaterals", duration(fitting), "", "", ""
+    yield "from_corners, 1,000,000 quadrilaterals", duration(fitting), "", ""
 
 
 def python_iou(a: np.ndarray, b: np.ndarray) -> list[list[float]]:
@@ -129,11 +131,8 @@ def main() -> None:
     }
     if on_gpu:
         table += geometry_gpu.rows(on_gpu, cpp)
-    else:
-        missing = geometry_gpu.SMALL, geometry_gpu.LARGE, geometry_gpu.NMS
-        table += [(name, "not measured: no GPU", "", "", target) for name, target in missing]
     print(hardware, end="\n\n")
-    print_table(["Work", "odtk (float32 / float64)", "Fastest peer", "Speed-up", "Target"], table)
+    print_table(["Work", "odtk (float32 / float64)", "Fastest peer", "Speed-up"], table)
     draw_chart(times, hardware, chart)
     print(f"\nThe chart is in {chart}")
 

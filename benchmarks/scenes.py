@@ -25,11 +25,12 @@ from odtk.detections import ImageInfo, LabelSet
 from odtk.formats import read_labels
 from odtk.images import read_image, to_display, write_image
 from odtk.metrics import average_precision
+from odtk.spec import SCORING_THRESHOLD
 
 SSDD = Path(os.environ.get("ODTK_DATA", "../shared/data")) / "ssdd"
 SPLIT = os.environ.get("SPLIT", "test")
 PROGRAMS = Path(sys.executable).parent
-Row = tuple[str, str, str]
+Row = tuple[str, str]
 
 # Runs the command in a process of its own, with a clock around the runtime.
 _CLOCKED = """
@@ -100,11 +101,11 @@ def _once(command: list[Any]) -> float:
 
 
 def _against(work: str, ours: float, theirs: float) -> Row:
-    return work, f"{duration(ours)} against {duration(theirs)}: {theirs / ours:.1f}x", ">= 2x"
+    return work, f"{duration(ours)} against {duration(theirs)}: {theirs / ours:.1f}x"
 
 
 def seams(model: str, _: Path) -> Iterator[Row]:
-    detector, (truth, images) = Detector.load(model), ships()
+    detector, (truth, images) = Detector.load(model, score_threshold=SCORING_THRESHOLD), ships()
     apart = LabelSet.from_detections(truth.images, truth.categories, list(detector.stream(images)))
     scene, corners = pasted(images, 6500)
     boxes, one = truth.boxes.copy(), [ImageInfo(1, "scene")]
@@ -113,14 +114,14 @@ def seams(model: str, _: Path) -> Iterator[Row]:
     together = LabelSet.from_detections(one, truth.categories, [detector(scene)])
     before, after = average_precision(truth, apart).ap50, average_precision(scene_truth, together).ap50
     work = f"AP50 of {len(images)} images pasted into one scene, against image by image"
-    yield work, f"{after:.3f} against {before:.3f}", "within 0.02"
+    yield work, f"{after:.3f} against {before:.3f}"
     counts = []
     for x, y in np.random.default_rng(0).integers(0, 1024, (10, 2)):
         found = detector(np.pad(scene, ((y, 0), (x, 0), (0, 0))))
         counts.append((found.scores >= detector.spec.score_threshold).sum())
     mean = np.mean(counts)
     spread = f"deviation {np.std(counts) / mean:.1%}, at most {np.abs(counts - mean).max() / mean:.1%} from the mean"
-    yield "Count in that scene, at 10 random offsets", f"{min(counts)} to {max(counts)}: {spread}", "<= 1%"
+    yield "Count in that scene, at 10 random offsets", f"{min(counts)} to {max(counts)}: {spread}"
 
 
 def slicer(model: str, scratch: Path) -> Iterator[Row]:
@@ -159,8 +160,8 @@ def geotiff(model: str, scratch: Path, side: int = 20_000) -> Iterator[Row]:
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     total, (network, kilobytes) = time.perf_counter() - start, map(float, output.split()[-2:])
     work = f"A {side:,} x {side:,} deflated GeoTIFF to GeoJSON"
-    yield f"{work}: memory", f"{kilobytes / 1e6:.2f} GB", "<= 2 GB"
-    yield f"{work}: time in the network", f"{network / total:.0%} of {duration(total)}, start-up included", ">= 85%"
+    yield f"{work}: memory", f"{kilobytes / 1e6:.2f} GB"
+    yield f"{work}: time in the network", f"{network / total:.0%} of {duration(total)}, start-up included"
 
 
 def main() -> None:
@@ -172,7 +173,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             rows += parts[name](sys.argv[1], Path(scratch))
     print(processor())
-    print_table(("Work", "Measured", "Target"), rows)
+    print_table(("Work", "Measured"), rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Time and peak memory of every command and public function, at three sizes, beside the peer where there is one.
 
-    python -m benchmarks.everything MODEL.pth [WORD...]
+    python -m benchmarks.everything MODEL.pth [WORD...] [--no-peers]
 
 Inputs are generated car parks, so MODEL is best the demo's. With words, only the rows whose names hold one are run.
 """
@@ -14,6 +14,7 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.everything import Job, Place, Work, calls, commands
@@ -53,10 +54,10 @@ def series(index: int, of_peer: bool, place: Place) -> list[tuple[float, float]]
         return fresh.submit(_series, index, of_peer, place).result()
 
 
-def row(index: int, place: Place) -> list[str]:
+def row(index: int, place: Place, with_peers: bool) -> list[str]:
     work, ours, against = ALL[index], series(index, False, place), ""
     cells = [f"{duration(taken)}, {memory:,.0f} MB" for taken, memory in ours]
-    if work.theirs:
+    if work.theirs and with_peers and (work.peer != "powerboxes" or find_spec("powerboxes")):
         ratios = (theirs / mine for (theirs, _), (mine, _) in zip(series(index, True, place), ours, strict=False))
         against = f"{work.peer}: {', '.join(f'{ratio:.2g}×' for ratio in ratios)}"
     sizes = f"{work.small:,} and {work.large:,} {work.unit}"
@@ -70,11 +71,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
     parser.add_argument("words", nargs="*")
+    parser.add_argument("--no-peers", action="store_true", help="time odtk alone")
     given, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as scratch:
         for index, work in enumerate(ALL):
             if any(word in work.name for word in given.words or [""]):
-                rows.append(row(index, Place(Path(scratch), given.model.resolve())))
+                rows.append(row(index, Place(Path(scratch), given.model.resolve()), not given.no_peers))
                 print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
     print(f"{processor()}; `odtk --help` takes {duration(measure([commands.ODTK, '--help'])[0])}\n")
     print_table(["Work", "Small and large", "Small", "Large", "10 × large", "Growth", "Against"], rows)

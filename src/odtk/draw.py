@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
@@ -176,7 +175,3 @@ def _crop(reader: ImageReader, box: np.ndarray, heading: bool) -> np.ndarray:
     affine = np.c_[rotation, (x, y) - start - 0.5 - rotation @ (size - 1) / 2]
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return map_bands(lambda bands: cv2.warpAffine(bands, affine, size.tolist(), flags=flags), pixels)
-
-
-def draw_detections(rgb: np.ndarray, found: Any) -> np.ndarray:  # goes once the demo calls `found.draw(rgb)`
-    return found.draw(rgb)

@@ -114,7 +114,7 @@ def test_heic_is_read_or_says_what_to_install(tmp_path, monkeypatch):
     np.testing.assert_allclose(read_image(tmp_path / "a.heic"), np.rot90(pixels, -1), atol=4)
     assert image_size(tmp_path / "a.heic") == (48, 80)
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(OdtkError, match=r"a\.heic.*pip install pillow-heif"):
+    with pytest.raises(OdtkError, match=r"a\.heic.*pip install '\.\[heic\]'"):
         read_image(tmp_path / "a.heic")
 
 

@@ -42,7 +42,9 @@ def demo(*, output: Path = Path("odtk-demo"), minutes: float = 1.5, backbone_wei
 
 def _claim_folder(folder: Path) -> None:
     """Refuse a folder in which the demo would replace somebody's files, or train on their labels."""
-    is_ours = (folder / _MARKER).exists() or all((folder / name).exists() for name in ("images/0-00000.jpg", "cars.pth"))
+    is_ours = (folder / _MARKER).exists() or all(
+        (folder / name).exists() for name in ("images/0-00000.jpg", "cars.pth")
+    )
     names = ("images", "train.json", "test.json", "cars.pth", "found.json", "found.jpg")
     if not is_ours and (taken := [name for name in names if (folder / name).exists()]):
         raise OdtkError(f"{folder / taken[0]}: was not written by the demo; give another {option('output')}")

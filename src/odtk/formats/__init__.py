@@ -6,6 +6,7 @@ For the rest of odtk, which imports nothing from the modules below but `match`:
 
 - Before a long job: `output_format`, `check_output`, `holds_only_results` and `check_georeferenced`.
 - To join two label sets: `align_detections`, and `match_names` and `match_categories` for classes alone.
+- To count what a map will hold: `to_table` with a `Destination`.
 - To report every fault of a file instead of the first: `read_unchecked`, `faults` and `where`.
 - `splits_of` and `with_sizes` tell more about a file, and `safe_name` and `escape_cell` keep users' text harmless.
 
@@ -13,9 +14,10 @@ Within this package, `kinds` has a module for each format, `detect` picks one, a
 """
 
 from odtk.formats.checks import faults, where
-from odtk.formats.format import Format
+from odtk.formats.format import Destination, Format
 from odtk.formats.kinds.csv import escape_cell
 from odtk.formats.maps import grid_of as check_georeferenced
+from odtk.formats.maps import to_table
 from odtk.formats.match import are_nameless, match_categories, match_names
 from odtk.formats.output import safe_name
 from odtk.formats.reading import UncheckedLabels, read_detections, read_labels, read_unchecked, splits_of, with_sizes
@@ -23,6 +25,7 @@ from odtk.formats.results import align_detections
 from odtk.formats.writing import check_output, holds_only_results, output_format, write_labels
 
 __all__ = [
+    "Destination",
     "Format",
     "UncheckedLabels",
     "align_detections",
@@ -40,6 +43,7 @@ __all__ = [
     "read_unchecked",
     "safe_name",
     "splits_of",
+    "to_table",
     "where",
     "with_sizes",
     "write_labels",

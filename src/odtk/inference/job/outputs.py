@@ -7,9 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from odtk.errors import OdtkError, option, require
-from odtk.formats import Format, check_georeferenced, check_output, holds_only_results, output_format, write_labels
-from odtk.formats.format import Destination
-from odtk.formats.maps import to_table
+from odtk.formats import (
+    Destination,
+    Format,
+    check_georeferenced,
+    check_output,
+    holds_only_results,
+    output_format,
+    to_table,
+    write_labels,
+)
 from odtk.images import UnreadableImage, image_size
 from odtk.inference.job.settings import InferSettings
 from odtk.labels import LabelSet

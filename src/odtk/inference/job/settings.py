@@ -25,7 +25,7 @@ class InferSettings:
     """The least score to keep. By default the model's own, but 0.05 in files meant for scoring (COCO, dota-task1)."""
     batch: int | None = None
     """Images or tiles in one pass, counted over all devices. By default, whatever is fastest."""
-    scaling: Literal["auto", "fit", "pixels"] = "auto"
+    scaling: Literal["auto", "fit", "pixels", "training"] = "auto"
     """For images unlike the training images in size: fit resizes them to that size, pixels keeps the training scale."""
     resize: int | None = None
     """Scale each image to this short side, rather than as in training."""

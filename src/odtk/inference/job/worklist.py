@@ -94,7 +94,9 @@ def result_categories(own: Sequence[Category], truth: LabelSet | None) -> tuple[
     categories = list(truth.categories)
     is_numbered_from_zero = are_nameless(own) and [each.id for each in own] == list(range(len(own)))
     if is_numbered_from_zero and truth.lists_categories:
-        matches = [index if index < len(categories) else None for index in range(len(own))]
+        skipped = int(truth.root_category is not None)  # NVIDIA's ODTK counted Roboflow's empty first category
+        indices = [index - skipped for index in range(len(own))]
+        matches = [index if 0 <= index < len(categories) else None for index in indices]
     else:
         matches = match_categories(own, categories)
     indices = []
