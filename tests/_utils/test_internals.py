@@ -67,6 +67,7 @@ def test_onednn_convolution(relu):
         torch.randn(1, 4, 7, 9),
         torch.randn(1, 6, 4, 5),
     )
+    x, residual = (each.contiguous(memory_format=torch.channels_last) for each in (x, residual))
     convolve, wanted = internals.onednn_convolution(weight, bias, 2, 1, 2, relu), F.conv2d(x, weight, bias, 2, 1, 1, 2)
     torch.testing.assert_close(convolve(x), wanted.relu() if relu else wanted)
     torch.testing.assert_close(convolve(x, residual), (wanted + residual).relu() if relu else wanted + residual)

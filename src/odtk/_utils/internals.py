@@ -68,7 +68,7 @@ def onednn_convolution(
 ) -> Callable[..., "Tensor"] | None:
     """A function of `(x, residual=None)` that convolves, adds the residual and applies ReLU in one oneDNN call.
 
-    It computes on the CPU, in the type of `weight`. Where torch cannot do this, the result is None.
+    It takes channels-last CPU tensors in the type of `weight`. Where torch cannot do this, the result is None.
     """
     return _onednn_convolution(weight, bias, stride, padding, groups, relu) if _onednn_works() else None
 
@@ -98,13 +98,13 @@ def _onednn_works() -> bool:
 
     if not torch.backends.mkldnn.is_available():
         return False
-    x = torch.tensor([-3.0, 1.0], dtype=torch.float32).view(1, 1, 1, 2)
+    x = torch.arange(-4, 4, dtype=torch.float32).view(1, 2, 2, 2).permute(0, 3, 1, 2)  # channels-last
+    doubling = 2 * torch.eye(2, dtype=torch.float32)[..., None, None]
     try:
-        convolve = _onednn_convolution(x.new_full((1, 1, 1, 1), 2), x.new_ones(1), 1, 0, 1, relu=True)
-        results = convolve(x), convolve(x, x)
+        convolve = _onednn_convolution(doubling, x.new_ones(2), stride=1, padding=0, groups=1, relu=True)
+        return convolve(x).equal((2 * x + 1).relu()) and convolve(x, x).equal((3 * x + 1).relu())
     except _CHANGED:
         return False
-    return [each.flatten().tolist() for each in results] == [[0.0, 3.0], [0.0, 4.0]]
 
 
 def speed_up_cache_loads(compiled: Any) -> None:

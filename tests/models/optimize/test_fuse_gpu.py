@@ -37,8 +37,8 @@ def test_a_fused_convolution_equals_the_plain_operators(shape, device):
     torch.testing.assert_close(conv(*(each.to(device) for each in (x, *residual))).cpu(), wanted, atol=0.05, rtol=1e-3)
 
 
-def test_the_depthwise_kernel_compiles_for_a_gpu(monkeypatch):
-    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")  # its cache does not notice a change in what annotations mean
+def test_the_depthwise_kernel_compiles_for_a_gpu(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))  # the cache does not notice a change in an annotation's value
     built, layer = compile_instead_of_launching(monkeypatch), FoldedLayer("conv", [1], "c", padding=1, groups=8)
     fuse_gpu.gpu_conv(FoldedConv(layer, {"c.weight": torch.ones(8, 1, 3, 3)}).half())(torch.ones(1, 8, 4, 4).half())
     assert built == ["_depthwise"]
