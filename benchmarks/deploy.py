@@ -3,7 +3,7 @@
     python -m benchmarks.deploy MODEL.pth SSDD [--only accuracy speed graph triton] [--keep FOLDER]
     python -m benchmarks.deploy MODEL.pth --engines
 
-The peer's INT8 OpenVINO export needs nncf. With --keep, its exports are made once and reused.
+YOLO26n-obb's INT8 OpenVINO export needs nncf. With --keep, its exports are made once and reused.
 """
 
 import argparse
@@ -34,12 +34,14 @@ from odtk.images import write_image
 from odtk.inference.runtimes.onnx import import_onnxruntime, open_session
 from odtk.metrics.scoring import average_precision
 from odtk.scenes import car_park
+from odtk.spec import SCORING_THRESHOLD
 
 CLIENTS = 8
+load_for_scoring = partial(odtk.Detector.load, score_threshold=SCORING_THRESHOLD)
 
 
-def in_turns(works: dict[str, Callable[[], object]]) -> dict[str, float]:
-    """Median seconds. They take turns, so that all meet the same machine."""
+def interleaved(works: dict[str, Callable[[], object]]) -> dict[str, float]:
+    """Median seconds. They alternate, so that all meet the same machine."""
     rounds = [[seconds(work, budget=0.3) for work in works.values()] for _ in range(5)]
     return dict(zip(works, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
@@ -65,7 +67,7 @@ def accuracy(model: Path, data: Path, folder: Path) -> None:
         found = LabelSet.from_detections(truth.images, truth.categories, list(detector.stream(paths)))
         return average_precision(truth, found).ap
 
-    whole, int8 = ap(odtk.Detector.load(model, device="cpu", full_precision=True)), _int8(data, folder)
+    whole, int8 = ap(load_for_scoring(model, device="cpu", full_precision=True)), _int8(data, folder)
     rows = [["Checkpoint, FP32", f"{whole:.4f}", ""]]
     for name, options, device in (
         ("ONNX, FP32", {}, "cpu"),
@@ -77,7 +79,7 @@ def accuracy(model: Path, data: Path, folder: Path) -> None:
     ):
         if options is not None:
             export(model, folder / "accuracy.onnx", **options)
-        result = ap(odtk.Detector.load(folder / "accuracy.onnx", device=device))
+        result = ap(load_for_scoring(folder / "accuracy.onnx", device=device))
         rows.append([name, f"{result:.4f}", f"{whole - result:.4f}"])
     print_table(["SSDD test", "AP", "Lost"], rows)
 
@@ -114,12 +116,12 @@ def speed(model: Path, data: Path, folder: Path) -> None:
     fp32 = export(model, folder / "fp32.onnx", size=SIDE).path
     int8 = export(model, folder / "int8.onnx", size=SIDE, calibration_batches=1, **_int8(data, folder)).path
     ours = {
-        "ONNX Runtime, FP32": odtk.Detector.load(fp32, device="cpu"),
-        "ONNX Runtime, INT8": odtk.Detector.load(int8, device="cpu"),
-        "OpenVINO, floats": odtk.Detector.load(fp32, device="openvino"),
-        "OpenVINO, INT8": odtk.Detector.load(int8, device="openvino"),
+        "ONNX Runtime, FP32": odtk.Detector.load(fp32, device="cpu", scaling="pixels"),
+        "ONNX Runtime, INT8": odtk.Detector.load(int8, device="cpu", scaling="pixels"),
+        "OpenVINO, floats": odtk.Detector.load(fp32, device="openvino", scaling="pixels"),
+        "OpenVINO, INT8": odtk.Detector.load(int8, device="openvino", scaling="pixels"),
     }
-    times = in_turns(
+    times = interleaved(
         {name: partial(each, image) for name, each in ours.items()} | {f"peer {k}": v for k, v in theirs.items()}
     )
     pairs = {name: (times[name], times[f"peer {name}"]) for name in ours}
@@ -178,13 +180,13 @@ def graph(model: Path, data: Path, folder: Path) -> None:
     for name, image in (("Empty", np.zeros_like(typical)), ("Eight SSDD pictures", typical), ("Crowded", specks)):
         pixels = {"pixels": image[None]}
         maps = dict(zip((each.name for each in head.get_outputs()), head.run(None, pixels), strict=True))
-        total, part = in_turns(
+        total, part = interleaved(
             {"whole": partial(whole.run, None, pixels), "tail": partial(tail.run, None, maps)}
         ).values()
         rows.append(
             [name, whole.run(["count"], pixels)[0].item(), duration(total), duration(part), f"{part / total:.1%}"]
         )
-    print_table(["Scene", "Boxes", "Whole graph", "Decode and NMS", "Share"], rows)
+    print_table(["Scene", "Boxes", "Whole graph", "Decode and NMS", "Fraction"], rows)
     print()
     print_table(["Operator", "Time"], [[name, duration(each)] for name, each in _operators(halves[0], typical, folder)])
 
@@ -216,7 +218,7 @@ def triton(model: Path, data: Path, folder: Path) -> None:
             work()
             best[name] = max(best[name], len(paths) / (time.perf_counter() - start))
     rows = [[name, f"{rate:.0f}", f"{rate / best['In process']:.0%}"] for name, rate in best.items()]
-    print_table(["SSDD test", "Images a second", "Share"], rows)
+    print_table(["SSDD test", "Images a second", "Fraction"], rows)
 
 
 def engines(model: Path, folder: Path) -> None:

@@ -1,4 +1,4 @@
-// detect_onnx model.onnx image.jpg
+// detect_onnx model.onnx image.jpg [score threshold, if not the model's own]
 #include <onnxruntime_cxx_api.h>
 
 #include <filesystem>
@@ -7,7 +7,7 @@
 #include "picture.h"
 
 int main(int argc, char** argv) try {
-    if (argc != 3) throw std::runtime_error("usage: detect_onnx MODEL.onnx IMAGE");
+    if (argc != 3 && argc != 4) throw std::runtime_error("usage: detect_onnx MODEL.onnx IMAGE [THRESHOLD]");
     Ort::Env env;
     env.DisableTelemetryEvents();  // ORT_DISABLE_TELEMETRY=1 in the environment stops even the first one
     Ort::Session session(env, std::filesystem::path(argv[1]).c_str(), Ort::SessionOptions());
@@ -25,7 +25,8 @@ int main(int argc, char** argv) try {
     const char *inputs[] = {"pixels"}, *outputs[] = {"boxes", "scores", "labels", "count", "overflow"};
     const auto found = session.Run(Ort::RunOptions(), inputs, &pixels, 1, outputs, 5);
     print_boxes(found[0].GetTensorData<float>(), found[1].GetTensorData<float>(), found[2].GetTensorData<int32_t>(),
-                *found[3].GetTensorData<int32_t>(), *found[4].GetTensorData<int32_t>(), canvas.scale);
+                *found[3].GetTensorData<int32_t>(), *found[4].GetTensorData<int32_t>(), canvas.scale,
+                argc == 4 ? std::stod(argv[3]) : double(info["spec"]["confident"]));
 } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

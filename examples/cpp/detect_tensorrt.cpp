@@ -1,4 +1,4 @@
-// detect_tensorrt engine.plan image.jpg
+// detect_tensorrt engine.plan image.jpg [score threshold, if not the model's own]
 #include <NvInferRuntime.h>
 #include <cuda_runtime_api.h>
 
@@ -42,17 +42,18 @@ struct Tensor {
     }
 };
 
-// How to prepare an image. odtk keeps that in the name of an engine that it builds, and else in a file beside it.
-nlohmann::json input_spec(const nvinfer1::ICudaEngine& engine, std::filesystem::path path) {
+// The model's `input` and its threshold, `confident`. odtk keeps them in the name of an engine that it builds, and
+// else in a file beside it.
+nlohmann::json model_spec(const nvinfer1::ICudaEngine& engine, std::filesystem::path path) {
     const auto name = nlohmann::json::parse(engine.getName(), nullptr, /* allow_exceptions */ false);
-    if (name.contains("input")) return name["input"];
+    if (name.contains("input")) return name;
     std::ifstream beside(path.replace_extension(".odtk.json"));
     if (!beside) throw std::runtime_error(path.string() + ": missing; odtk export --to tensorrt writes it");
-    return nlohmann::json::parse(beside)["spec"]["input"];
+    return nlohmann::json::parse(beside)["spec"];
 }
 
 int main(int argc, char** argv) try {
-    if (argc != 3) throw std::runtime_error("usage: detect_tensorrt ENGINE.plan IMAGE");
+    if (argc != 3 && argc != 4) throw std::runtime_error("usage: detect_tensorrt ENGINE.plan IMAGE [THRESHOLD]");
     std::ifstream file(argv[1], std::ios::binary);
     const std::vector<char> plan(std::istreambuf_iterator<char>(file), {});
     Logger logger;
@@ -63,7 +64,8 @@ int main(int argc, char** argv) try {
 
     // The image is the first of the smallest batch.
     const auto shape = engine->getProfileShape("pixels", 0, nvinfer1::OptProfileSelector::kMIN);
-    const Canvas canvas = prepare(argv[2], input_spec(*engine, argv[1]), shape.d[1], shape.d[2]);
+    const auto spec = model_spec(*engine, argv[1]);
+    const Canvas canvas = prepare(argv[2], spec["input"], shape.d[1], shape.d[2]);
     context->setInputShape("pixels", shape);
     Tensor<uint8_t> pixels(*context, "pixels");
     Tensor<float> boxes(*context, "boxes"), scores(*context, "scores");
@@ -75,7 +77,8 @@ int main(int argc, char** argv) try {
     if (!context->enqueueV3(stream)) throw std::runtime_error("the engine did not run");
     check(cudaStreamSynchronize(stream));
     check(cudaStreamDestroy(stream));
-    print_boxes(boxes.fetch(), scores.fetch(), labels.fetch(), *count.fetch(), *overflow.fetch(), canvas.scale);
+    print_boxes(boxes.fetch(), scores.fetch(), labels.fetch(), *count.fetch(), *overflow.fetch(), canvas.scale,
+                argc == 4 ? std::stod(argv[3]) : spec.value("confident", 0.0));
 } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

@@ -50,7 +50,7 @@ Image read_image(const std::string& path) {
 
 // For each new row or column, the old ones that it averages, with their weights. This is OpenCV's INTER_AREA below a
 // scale of 0.75 and its INTER_LINEAR above, as odtk uses them: both weigh by the overlap with a window.
-std::vector<std::vector<std::pair<int, float>>> taps(int side, double scale) {
+std::vector<std::vector<std::pair<int, float>>> resampling_weights(int side, double scale) {
     std::vector<std::vector<std::pair<int, float>>> all(std::max(std::lrint(side * scale), 1L));
     const double half = scale < 0.75 ? 0.5 / scale : 0.5;
     for (size_t i = 0; i < all.size(); ++i) {
@@ -62,16 +62,29 @@ std::vector<std::vector<std::pair<int, float>>> taps(int side, double scale) {
     return all;
 }
 
+// The model's input pixels for one pixel of an image. An image unlike the training images in size is taken for a photo
+// at another resolution, and resized to fit. odtk itself also tries it as a larger scene, in tiles.
+double choose_scale(const nlohmann::json& input, int width, int height) {
+    constexpr double kSizeTolerance = 1.2;
+    double scale = input["scale"];
+    if (!input["resize"].is_null()) {
+        scale = double(input["resize"]) / std::min(width, height);
+    } else if (const auto resolution = input.value("resolution", nlohmann::json()); !resolution.is_null()) {
+        const double side = std::sqrt(double(width) * height);
+        const double smallest = resolution["side_range"][0], largest = resolution["side_range"][1];
+        const bool usual_size = smallest / kSizeTolerance <= side && side <= largest * kSizeTolerance;
+        if (resolution.value("resized", false) || !usual_size) scale *= double(resolution["side"]) / side;
+    }
+    return input["max_size"].is_null() ? scale : std::min(scale, double(input["max_size"]) / std::max(width, height));
+}
+
 }  // namespace
 
 Canvas prepare(const std::string& path, const nlohmann::json& input, int height, int width) {
     if (input["dtype"] != "uint8" || input["mean"].size() != 3) throw std::runtime_error("this example takes only 8-bit RGB");
     const Image image = read_image(path);
-    double scale = input["scale"];
-    if (!input["resize"].is_null()) scale = double(input["resize"]) / std::min(image.width, image.height);
-    if (!input["max_size"].is_null()) scale = std::min(scale, double(input["max_size"]) / std::max(image.width, image.height));
-
-    const auto rows = taps(image.height, scale), columns = taps(image.width, scale);
+    const double scale = choose_scale(input, image.width, image.height);
+    const auto rows = resampling_weights(image.height, scale), columns = resampling_weights(image.width, scale);
     if (int(rows.size()) > height || int(columns.size()) > width)
         throw std::runtime_error(path + ": too large for this model; export it with --size " +
                                  std::to_string(rows.size()) + " " + std::to_string(columns.size()));
@@ -91,9 +104,10 @@ Canvas prepare(const std::string& path, const nlohmann::json& input, int height,
     return canvas;
 }
 
-void print_boxes(const float* boxes, const float* scores, const int32_t* labels, int count, bool overflow, double scale) {
-    if (overflow) std::fprintf(stderr, "The model's capacity was reached, so some objects are missing.\n");
-    for (int i = 0; i < count; ++i, boxes += 5)
+void print_boxes(const float* boxes, const float* scores, const int32_t* labels, int count, bool overflow, double scale,
+                 double score_threshold) {
+    if (overflow) std::fprintf(stderr, "The model's capacity was reached, so objects may be missing.\n");
+    for (int i = 0; i < count && scores[i] > score_threshold; ++i, boxes += 5)
         std::printf("%d %.5f %.3f %.3f %.3f %.3f %.5f\n", labels[i], scores[i], boxes[0] / scale, boxes[1] / scale,
                     boxes[2] / scale, boxes[3] / scale, boxes[4]);
 }

@@ -11,8 +11,11 @@ struct Canvas {
     double scale;                 // its pixels for one of the image's
 };
 
-// Scales as in training and pads right and below. `input` is that part of the model's metadata.
+// Letterboxes an image: scales it for the model, and pads it right and below.
+// `input` is that part of the model's metadata.
 Canvas prepare(const std::string& path, const nlohmann::json& input, int height, int width);
 
-// One line a box: class, score, cx, cy, w, h and theta, in the image's own pixels.
-void print_boxes(const float* boxes, const float* scores, const int32_t* labels, int count, bool overflow, double scale);
+// One line for each box whose score is over the threshold:
+// class, score, cx, cy, w, h and theta, in the image's own pixels.
+void print_boxes(const float* boxes, const float* scores, const int32_t* labels, int count, bool overflow, double scale,
+                 double score_threshold);

@@ -3,7 +3,7 @@ import pytest
 from odtk.deploy.describe import describe_new_export
 from odtk.deploy.plan import plan_export
 from odtk.deploy.settings import ExportSettings
-from odtk.spec import Category, InputSpec, ModelSpec
+from odtk.spec import Category, InputSpec, ModelSpec, Resolution
 from tests.exports import TINY_CHECKPOINT
 
 
@@ -31,3 +31,12 @@ def test_the_default_size_holds_the_training_images_or_else_a_tile(tmp_path, tra
 def test_deepstream_scales_a_frame_as_the_model_does(tmp_path, given, scale):
     width, height = describe(tmp_path, given, to="deepstream").size
     assert min(width / 1920, height / 1080) == pytest.approx(scale, rel=0.01)
+
+
+@pytest.mark.parametrize("frame", [(1920, 1080), (1280, 720), (4000, 3000), (640, 480)])
+def test_deepstream_brings_any_frame_to_the_size_of_the_training_photos(tmp_path, frame):
+    side = (640 * 480) ** 0.5
+    given = InputSpec((480, 640), resolution=Resolution(side=side, side_range=(side, side), sharpness=0))
+    width, height = describe(tmp_path, given, to="deepstream").size
+    scale = min(width / frame[0], height / frame[1])
+    assert scale * (frame[0] * frame[1]) ** 0.5 == pytest.approx(side, rel=0.05)

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 
@@ -8,9 +9,11 @@ import pytest
 import odtk
 from odtk.deploy import export
 from odtk.images import read_image, write_image
-from tests.exports import FP16, ROOT, assert_close, assert_same, exported, load, need, pictures, with_input
+from odtk.spec import Resolution
+from tests.exports import FP16, ROOT, TINY_EXPORT, assert_close, assert_same, exported, load, need, pictures, with_input
 
 PREFIX = ROOT / ".venv-cpp"
+NO_TELEMETRY = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +26,8 @@ def program(tmp_path_factory):
     return build / "detect_onnx"
 
 
-def detect(program, model, image):
-    rows = np.loadtxt(subprocess.check_output([program, model, image], text=True).splitlines())
+def detect(program, *arguments):
+    rows = np.loadtxt(subprocess.check_output([program, *arguments], text=True, env=NO_TELEMETRY).splitlines())
     return odtk.Detections(rows[:, 2:], rows[:, 1], rows[:, 0].astype(int))
 
 
@@ -32,19 +35,24 @@ def detect(program, model, image):
 def test_it_prints_what_python_finds(program, cars, cars_model, tmp_path, tmp_path_factory, suffix):
     model, path = exported(cars_model, tmp_path_factory.getbasetemp()), tmp_path / f"cars{suffix}"
     write_image(path, read_image(pictures(cars)[0])[:300, :310])
-    assert_same(detect(program, model, path), load(model)(path))
+    assert_same(detect(program, model, path), odtk.Detector.load(model)(path))
 
 
-def test_it_scales_as_python_does(program, cars, cars_model, tmp_path):
-    model = export(with_input(cars_model, tmp_path / "a.pth", resize=400, max_size=310), tmp_path / "a.onnx").path
+@pytest.mark.parametrize(
+    "rule", [{"resize": 400, "max_size": 310}, {"resolution": Resolution(side=320, side_range=(320, 320), sharpness=0)}]
+)
+def test_it_scales_as_python_does(program, cars, cars_model, tmp_path, rule):
+    model = export(with_input(cars_model, tmp_path / "a.pth", **rule), tmp_path / "a.onnx").path
     for zoom in (0.7, 1.7):
         write_image(path := tmp_path / "a.png", cv2.resize(read_image(pictures(cars)[0]), None, fx=zoom, fy=zoom))
-        assert_close(detect(program, model, path), load(model)(path), FP16)
+        assert_close(
+            detect(program, model, path, "0.05"), load(model, scaling="auto" if "resize" in rule else "fit")(path), FP16
+        )
 
 
-def test_an_image_that_does_not_fit_is_refused(program, cars_model, tmp_path, tmp_path_factory):
+def test_an_image_that_does_not_fit_is_refused(program, tmp_path):
     write_image(tmp_path / "wide.png", np.zeros((10, 2000, 3), np.uint8))
-    command = [program, exported(cars_model, tmp_path_factory.getbasetemp()), tmp_path / "wide.png"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    command = [program, TINY_EXPORT, tmp_path / "wide.png"]
+    done = subprocess.run(command, capture_output=True, text=True, env=NO_TELEMETRY)
     assert (done.returncode, done.stdout) == (1, "")
     assert "--size 10 2000" in done.stderr

@@ -12,10 +12,11 @@ from odtk.deploy.onnx.calibration import calibrate
 from odtk.deploy.onnx.model import assemble
 from odtk.deploy.onnx.network import convert_network
 from odtk.deploy.plan import ExportPlan
-from odtk.deploy.samples import SampleInput, generated_input, sample_inputs
+from odtk.deploy.samples import generated_input, sample_inputs
 from odtk.deploy.targets import deepstream, model_file, tensorrt, triton
 from odtk.deploy.verify import Agreement, compare
 from odtk.errors import OdtkError, option
+from odtk.inference.batching import NetworkInput
 from odtk.inference.runtimes.base import load_runtime
 from odtk.inference.runtimes.export_format import ExportedRuntime, ExportInfo
 from odtk.inference.runtimes.torch import TorchRuntime
@@ -79,7 +80,7 @@ def _to_onnx(checkpoint: Checkpoint, info: ExportInfo, plan: ExportPlan) -> tupl
     return assemble(network, info, ranges).SerializeToString(), info
 
 
-def _verify(path: Path, checkpoint: Checkpoint | None, plan: ExportPlan, samples: list[SampleInput]) -> Agreement:
+def _verify(path: Path, checkpoint: Checkpoint | None, plan: ExportPlan, samples: list[NetworkInput]) -> Agreement:
     reference = TorchRuntime(checkpoint, "cpu", full_precision=True) if checkpoint else load_runtime(plan.model)
     exported = load_runtime(path)
     assert isinstance(exported, ExportedRuntime)

@@ -1,15 +1,13 @@
 """Inputs on which to calibrate an export and to verify it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from odtk._utils.atomic import PathLike
-from odtk.images import Window, list_images, open_image
-from odtk.images.preprocess import rescale
-from odtk.inference.batching import padded
+from odtk.images import Window, ground_resolution, list_images, open_image
+from odtk.inference.batching import NetworkInput, preprocess
 from odtk.inference.runtimes.export_format import ExportInfo
 from odtk.scenes import car_park
 from odtk.spec import Size
@@ -17,29 +15,23 @@ from odtk.spec import Size
 _ELLIPSE_COUNT = 16
 
 
-class SampleInput(NamedTuple):
-    pixels: np.ndarray  # (H, W, C), scaled, and padded to the export's size
-    size: Size  # before padding
-
-
-def sample_inputs(folder: PathLike, info: ExportInfo, count: int) -> Iterator[SampleInput]:
+def sample_inputs(folder: PathLike, info: ExportInfo, count: int) -> Iterator[NetworkInput]:
     """Up to `count` inputs from across a folder. An image that is too large for one gives several random crops."""
     paths, spec, rng = list_images(folder), info.spec.input, np.random.default_rng(0)
     chosen = paths if len(paths) <= count else [paths[index * len(paths) // count] for index in range(count)]
     for path in chosen:
         with open_image(path, spec) as image:
-            scale = spec.scale_for(*image.size)
+            scale = spec.scale_for(*image.size, ground_resolution(path))
             crop = Size(
                 *(min(whole, int(side / scale) or 1) for whole, side in zip(image.size, info.size, strict=True))
             )
             for _ in range(min(count // len(chosen), image.size.area // crop.area)):
                 left, top = rng.integers(np.subtract(image.size, crop) + 1).tolist()
                 if (pixels := image.read(Window(left, top, *crop))) is not None:
-                    pixels = rescale(pixels, scale)[: info.size.height, : info.size.width]
-                    yield SampleInput(padded(pixels, spec, info.height_width), Size.of(pixels))
+                    yield preprocess(pixels, scale, spec, fixed_size=info.size, limit=info.size)
 
 
-def generated_input(info: ExportInfo) -> SampleInput:
+def generated_input(info: ExportInfo) -> NetworkInput:
     """A picture that most models find something in: a car park, and bright and dark shapes of the objects' size."""
     rng, spec, (width, height) = np.random.default_rng(0), info.spec.input, info.size
     brightness = rng.normal(-1.6, 0.2, (height, width)).astype(np.float32)  # in standard deviations from the mean
@@ -54,4 +46,4 @@ def generated_input(info: ExportInfo) -> SampleInput:
     if (spec.dtype, spec.bands) == ("uint8", 3):
         cars = car_park(rng)[0][: height // 2, : width // 2]
         pixels[: cars.shape[0], : cars.shape[1]] = cars
-    return SampleInput(pixels.astype(spec.dtype), info.size)
+    return NetworkInput(pixels.astype(spec.dtype), info.size)

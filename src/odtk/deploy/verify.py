@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from odtk.deploy.samples import SampleInput
 from odtk.detections import Detections
 from odtk.errors import option
 from odtk.geometry import box_iou
+from odtk.inference.batching import NetworkInput
 from odtk.inference.runtimes.base import CapacityReached, Runtime
 from odtk.inference.runtimes.export_format import ExportedRuntime
 
@@ -41,17 +41,17 @@ class Agreement:
         return f"{text}, with a mean IoU of {iou:.4f} and scores within {gap:.4f}"
 
 
-def compare(reference: Runtime, export: ExportedRuntime, samples: Iterable[SampleInput]) -> Agreement:
+def compare(reference: Runtime, export: ExportedRuntime, samples: Iterable[NetworkInput]) -> Agreement:
     threshold = export.min_score_threshold
     confident = min(2 * threshold, (1 + threshold) / 2)
     images, ious, gaps = 0, [np.empty(0)], [np.empty(0)]
-    for pixels, size in samples:
+    for sample in samples:
         try:
-            (exported,) = export(pixels[None], threshold, [size])
+            (exported,) = export(sample.pixels[None], threshold, [sample.size])
         except CapacityReached:
             continue
-        width, height = export.size_to_run(size)
-        (expected,) = reference(pixels[None, :height, :width].copy(), threshold)
+        width, height = export.size_to_run(sample.size)
+        (expected,) = reference(sample.pixels[None, :height, :width].copy(), threshold)
         images += 1
         for first, second in ((expected, exported), (exported, expected)):
             iou, gap = _nearest(first[first.scores > confident], second)

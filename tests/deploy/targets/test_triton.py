@@ -151,13 +151,15 @@ def test_a_request_may_set_the_threshold(server, grpc, cars, onnx_file):
             ask(client, "cars", path.read_bytes(), score_threshold=threshold)
 
 
-def test_the_shipped_requirements_decode_each_kind_of_file(server, grpc, cars, onnx_file, tmp_path):
-    image, client = read_image(pictures(cars)[0]), grpc.InferenceServerClient(server[1])
-    tifffile.imwrite(tmp_path / "a.tif", image, compression="lzw", tile=(64, 64))
-    for name in ("a.jpg", "a.webp"):
-        cv2.imwrite(tmp_path / name, image[..., ::-1])
-    for path in sorted(tmp_path.iterdir(), key=lambda path: path.suffix == ".tif"):
-        assert_same(detections(ask(client, "cars", path.read_bytes())), odtk.Detector.load(onnx_file)(path))
+@pytest.mark.parametrize("name", ["a.jpg", "a.webp", "a.tif"])
+def test_the_shipped_requirements_decode_each_kind_of_file(server, grpc, cars, onnx_file, tmp_path, name):
+    image, path = read_image(pictures(cars)[0]), tmp_path / name
+    if name == "a.tif":
+        tifffile.imwrite(path, image, compression="lzw", tile=(64, 64))
+    else:
+        cv2.imwrite(path, image[..., ::-1])
+    answer = ask(grpc.InferenceServerClient(server[1]), "cars", path.read_bytes())
+    assert_same(detections(answer), odtk.Detector.load(onnx_file)(path))
 
 
 def test_the_fingerprint_is_the_same_over_http_and_grpc(server):

@@ -1,6 +1,9 @@
 """What DeepStream 9's `nvinfer` needs: the model, its config, its labels and a box parser."""
 
+from operator import methodcaller
 from pathlib import Path
+
+import numpy as np
 
 from odtk._utils.atomic import replacing_folder
 from odtk.deploy.plan import ExportPlan
@@ -24,8 +27,12 @@ _USUAL_FRAME = Size(1920, 1080)
 
 def default_size(spec: InputSpec) -> Size:
     """`nvinfer` does not tile: it scales each frame to fit the input. This size gives a frame the model's own scale."""
-    scale = min(spec.scale_for(*_USUAL_FRAME), MAX_SIDE / max(_USUAL_FRAME))
-    return Size(*(spec.padded(round(side * scale) or 1) for side in _USUAL_FRAME))
+    if spec.resolution and not (spec.resize or spec.resolution.metres_per_pixel):
+        # A frame is taken to show as much as a training image did, whether it is 16:9 or has their shape.
+        sizes = [np.multiply(shape, spec.scale_to_fit(shape)) for shape in (_USUAL_FRAME, spec.size)]
+    else:
+        sizes = [np.multiply(_USUAL_FRAME, spec.scale_for(*_USUAL_FRAME))]
+    return Size(*map(spec.padded, np.max(sizes, 0).round().clip(1, MAX_SIDE).tolist()))
 
 
 def _file_names(name: str) -> tuple[str, str, str]:
@@ -45,7 +52,7 @@ def check(plan: ExportPlan, info: ExportInfo) -> None:
     check_ours(labels, lambda _: config.exists(), overwrite)  # nvinfer allows no comment in it
     for file in _PARSER_FILES:
         first_line = (TEMPLATES / file).read_bytes().splitlines()[0]
-        check_ours(plan.out / file, lambda content, start=first_line: content.startswith(start), overwrite)  # type: ignore[misc]
+        check_ours(plan.out / file, methodcaller("startswith", first_line), overwrite)
 
 
 def write(plan: ExportPlan, content: bytes, info: ExportInfo) -> Path:

@@ -122,6 +122,7 @@ class OpenVinoRuntime(ExportedRuntime):
         info.check_graph(input_shape, capacity, model)
         super().__init__(replace(info, min_batch=1, max_batch=1), on_gpu=False)
         self._requests: dict[tuple[int, ...], Any] = {}
+        never_destroy_in_child(self)
 
     def run_graph(self, inputs: np.ndarray) -> GraphOutputs:
         shape = inputs.shape if inputs.shape[1:] == self.info.input_shape else (1, -1, -1, inputs.shape[3])

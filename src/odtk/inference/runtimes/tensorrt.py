@@ -49,9 +49,10 @@ def load(model: PathLike, device: str | None) -> ExportedRuntime:
 
 
 def engine_name(info: ExportInfo) -> str:
-    """The metadata as a network's name, which a plan keeps and every tool accepts. `input` is there for C++."""
+    """The metadata as a network's name, which a plan keeps and every tool accepts. C++ reads the unpacked keys."""
     packed = base64.b64encode(zlib.compress(info.encode().encode(), 9)).decode()
-    name = msgspec.json.encode({"odtk": packed, "input": info.spec.input}).decode()
+    fields = {"odtk": packed, "input": info.spec.input, "confident": info.spec.score_threshold}
+    name = msgspec.json.encode(fields).decode()
     if len(name) > _MAX_NAME_LENGTH:
         raise OdtkError(
             f"an engine's name has no room for the names of {len(info.spec.categories)} classes; "
