@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 
 from odtk.data.augment import Augmentation
-from odtk.data.cache import ImageStore
-from odtk.data.dali import check_dali, dali_batches, dali_images
+from odtk.data.batch import BatchMaker
+from odtk.data.cache import ImageCache
+from odtk.data.dali import DaliLoader, check_dali, dali_images
 from odtk.data.dataset import Dataset
-from odtk.data.loader import Share, load_batches
 from odtk.data.sampler import Sampler
 from odtk.errors import OdtkError
 from odtk.formats import read_labels
@@ -23,7 +23,9 @@ pytest.importorskip("nvidia.dali")
 
 CPU = torch.device("cpu")
 DEVICES = [CPU, pytest.param(torch.device("cuda", 0), marks=pytest.mark.gpu)]
-WILD = Augmentation(quarter_turns=1, free_turns=0.7, zoom=1.3, brightness=0.2, contrast=0.2, saturation=0.3, hue=0.1)
+WILD = Augmentation(
+    rotate90_ratio=1, free_rotation_ratio=0.7, zoom=1.3, brightness=0.2, contrast=0.2, saturation=0.3, hue=0.1
+)
 
 
 def smooth(seed, height, width, bands=3):
@@ -51,17 +53,15 @@ def sampler_for(dataset, crop=96, **input_fields):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("crop", "scale"), [(96, 1.0), (64, 0.55), (None, 0.83), (None, 1.5)])
 def test_same_samples_as_the_default_loader(dataset, tmp_path, crop, scale, device):
-    sampler, share = sampler_for(dataset, crop, scale=scale), Share(7, 1, 2)
-    store = ImageStore(dataset, sampler.spec.input, tmp_path / "spill")
-    with (
-        closing(load_batches(sampler, store, share, 5, 0, False)) as default,
-        closing(dali_batches(sampler, dataset, share, 5, device)) as dali,
-    ):
-        for expected, got in islice(zip(default, dali, strict=True), 4):
-            assert torch.equal(got.objects, expected.objects)
+    maker = BatchMaker(sampler_for(dataset, crop, scale=scale), 7, rank=1, processes=2)
+    cache = ImageCache(dataset, maker.sampler.spec.input, tmp_path / "spill")
+    with closing(DaliLoader([maker], dataset, device).batches(0, 5)) as batches:
+        for iteration, got in enumerate(islice(batches, 4), 5):
+            expected = maker.draw(iteration, cache)
+            np.testing.assert_equal(got.objects, expected.objects)
             assert (got.pixels.shape, got.pixels.dtype) == (expected.pixels.shape, torch.uint8)
             assert got.pixels.device == device
-            difference = (got.pixels.cpu().float() - expected.pixels).abs()
+            difference = np.abs(got.pixels.cpu().float().numpy() - expected.pixels)
             assert difference.mean() < (0.6 if scale >= 1 else 1.2)
 
 
@@ -69,7 +69,7 @@ def test_same_samples_as_the_default_loader(dataset, tmp_path, crop, scale, devi
 def test_images_are_those_of_the_default_reader(tmp_path, device):
     colour, exif = Image.fromarray(smooth(0, 64, 96)), Image.Exif()
     exif[274] = 6
-    colour.save(tmp_path / "turned.jpg", exif=exif)
+    colour.save(tmp_path / "rotated.jpg", exif=exif)
     colour.convert("L").save(tmp_path / "grey.png")
     colour.convert("P").save(tmp_path / "palette.png")
     Image.fromarray(smooth(1, 64, 96, 4)).save(tmp_path / "alpha.png")
@@ -85,12 +85,12 @@ def test_images_are_those_of_the_default_reader(tmp_path, device):
 @pytest.mark.parametrize("name", ["deep.png", "scene.tif"])
 def test_what_dali_would_read_differently_is_refused(tmp_path, name):
     cv2.imwrite(str(tmp_path / name), np.full((8, 8), 40000, np.uint16))
-    with pytest.raises(OdtkError, match=f"{name}: --with-dali"):
+    with pytest.raises(OdtkError, match=f"{name}: with_dali"):
         list(dali_images([tmp_path / name], CPU))
 
 
 def test_a_model_of_other_bands_is_refused_at_once():
-    with pytest.raises(OdtkError, match=r"--with-dali .* 4 band"):
+    with pytest.raises(OdtkError, match=r"with_dali=True .* 4 band"):
         check_dali(InputSpec((64, 64), mean=(0,) * 4, std=(1,) * 4))
 
 
@@ -105,4 +105,4 @@ def test_a_cut_off_file_is_named(dataset, tmp_path, name):
 def test_an_image_of_another_size_than_labelled_is_named(dataset, tmp_path):
     Image.fromarray(smooth(0, 64, 64)).save(tmp_path / "c.png")
     with pytest.raises(OdtkError, match=r"c\.png: is 64 x 64"):
-        next(dali_batches(sampler_for(dataset, None), dataset, Share(3), 0, CPU))
+        next(DaliLoader([BatchMaker(sampler_for(dataset, None), 3)], dataset, CPU).batches(0, 0))

@@ -2,29 +2,38 @@ import numpy as np
 import pytest
 import torch
 
-from odtk.data.mixup import blend, mix, splice
+from odtk.data.mixup import mix_samples, mixup, mosaic
+from odtk.data.objects import Objects
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.float32])
-def test_a_blended_sample_shows_and_lists_the_objects_of_both(dtype):
-    pixels = torch.tensor([255, 10, 20, 30, 201]).view(5, 1, 1, 1).to(dtype)
-    objects = torch.tensor([[n, 0, 0, 0, 0, 0, n] for n in range(5)], dtype=torch.float32)
-    assert blend(pixels, objects, 1)[:, [0, 6]].tolist() == [[0, 0], [1, 1], [2, 2], [3, 3], [4, 4], [4, 0]]
+def objects_of(centres, labels, samples):
+    boxes = np.array([[x, y, 4, 4, 0] for x, y in centres], np.float32)
+    return Objects(boxes, np.array(labels), np.zeros(len(boxes), bool), np.array(samples), np.zeros((len(boxes), 2, 2)))
+
+
+@pytest.mark.parametrize("convert", [np.uint8, np.uint16, np.float32, lambda x: torch.tensor(x, dtype=torch.uint8)])
+def test_a_mixup_sample_shows_and_lists_the_objects_of_both(convert):
+    pixels = convert([255, 10, 20, 30, 201]).reshape(5, 1, 1, 1)
+    mixed = mixup(pixels, objects_of([(0, 0)] * 5, range(5), range(5)), 1)
+    assert (mixed.labels.tolist(), mixed.samples.tolist()) == ([0, 1, 2, 3, 4, 4], [0, 1, 2, 3, 4, 0])
     assert pixels.flatten().tolist() == [228, 10, 20, 30, 201]
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_a_spliced_sample_lists_what_shows_and_ignores_what_is_cut(axis):
-    pixels = torch.arange(2).view(2, 1, 1, 1).repeat(1, 30, 30, 1)
-    objects = torch.tensor([[at, at, 4, 4, 0, 7 + image, image] for image in (0, 1) for at in (5, 15, 25.0)])
-    spliced = splice(pixels, objects, 0, 1, axis, 15)
-    assert spliced[spliced[:, 6] == 0][:, [0, 5]].tolist() == [[5, 7], [15, -1], [15, -1], [25, 8]]
-    assert torch.equal(spliced[spliced[:, 6] == 1], objects[3:])
-    assert pixels[0, ..., 0].float().mean(axis).tolist() == [0] * 15 + [1] * 15
+def test_a_mosaic_lists_what_shows_and_ignores_what_the_seam_cuts(axis):
+    pixels = np.arange(2).reshape(2, 1, 1, 1) * np.ones((30, 30, 1))
+    centres = [np.roll((along, 3), axis) for along in (5, 15, 25)] * 2
+    joined = mosaic(pixels, objects_of(centres, [7, 7, 7, 8, 8, 8], [0, 0, 0, 1, 1, 1]), 0, 1, axis, 15)
+    target, source = (joined.select(joined.samples == sample) for sample in (0, 1))
+    assert (target.boxes[:, axis].tolist(), target.labels.tolist()) == ([5, 15, 15, 25], [7, 7, 8, 8])
+    assert target.ignored.tolist() == [False, True, True, False]
+    assert source.boxes[:, axis].tolist() == [5, 15, 25] and not source.ignored.any()
+    assert pixels[0, ..., 0].mean(axis).tolist() == [0] * 15 + [1] * 15
 
 
-def test_no_share_changes_nothing():
-    pixels, objects = torch.rand(6, 4, 4, 1), torch.rand(3, 7)
-    before = pixels.clone()
-    assert torch.equal(mix(pixels, objects, 0, np.random.default_rng(0)), objects)
-    assert torch.equal(pixels, before)
+@pytest.mark.parametrize(("ratio", "changed"), [(0, 0), (0.25, 6), (1, 8)])
+def test_the_ratio_says_how_many_samples_get_each(ratio, changed):
+    pixels = np.random.default_rng(0).random((12, 10, 10, 1), np.float32)
+    before = pixels.copy()
+    mix_samples(pixels, objects_of([(5, 5)], [0], [0]), ratio, np.random.default_rng(0))
+    assert (pixels != before).any((1, 2, 3)).tolist() == [True] * changed + [False] * (12 - changed)

@@ -13,7 +13,7 @@ import torch
 
 from odtk.models.checkpoint import load_checkpoint
 from odtk.spec import AnchorSpec
-from odtk.training.loop import Loop
+from odtk.training.loop import TrainingLoop
 from tests.nvidia_files import nvidia_fields
 
 RETINANET = "--backbone MobileNetV2FPN"
@@ -21,19 +21,19 @@ both = pytest.mark.parametrize("model", ["--arch small", RETINANET])
 
 
 @pytest.fixture
-def odtk(cli, cars, tmp_path, monkeypatch):
-    """Run a command line in a folder laid out as in NVIDIA's examples. upright.json has four-number boxes."""
+def odtk(cli, cars, write_labels, tmp_path, monkeypatch):
+    """Run a command line in a folder laid out as in NVIDIA's examples. plain.json has four-number boxes."""
+
+    def drop_angles(labels):
+        for each in labels["annotations"]:
+            each["bbox"] = each["bbox"][:4]
+
     monkeypatch.chdir(tmp_path)
     for name in ("train", "val"):
         (tmp_path / name).symlink_to(cars.images)
-        labels = json.loads(getattr(cars, name).read_text())
-        labels["images"] = labels["images"][: 4 if name == "train" else 2]
-        ids = {image["id"] for image in labels["images"]}
-        labels["annotations"] = [each for each in labels["annotations"] if each["image_id"] in ids]
-        (tmp_path / f"{name}.json").write_text(json.dumps(labels))
-    for each in labels["annotations"]:
-        each["bbox"] = each["bbox"][:4]
-    (tmp_path / "upright.json").write_text(json.dumps(labels))
+    write_labels(cars.train, "train.json", 4)
+    write_labels(cars.val, "val.json", 2)
+    write_labels(cars.val, "plain.json", 2, drop_angles)
     return lambda line: cli(*shlex.split(line))
 
 
@@ -48,14 +48,15 @@ class Ready(Exception):
 
 @pytest.fixture
 def prepare(odtk, monkeypatch):
-    """Set a run up, and return its loop and batches in place of running it."""
+    """Set a run up, and return its loop and first batch in place of running it."""
 
-    def stop(loop, batches):
-        raise Ready(SimpleNamespace(**vars(loop), batch=next(batches)))
+    def stop(loop):
+        raise Ready(SimpleNamespace(**vars(loop), spec=loop.writer.spec, batch=next(loop.loader.batches(0, 0))))
 
     def run(flags):
         with monkeypatch.context() as patch, pytest.raises(Ready) as ready:
-            patch.setattr(Loop, "run", stop)
+            patch.setattr("odtk.training.job._worker_count", lambda world: 0)
+            patch.setattr(TrainingLoop, "run", stop)
             pytest.fail(odtk(train_line(flags))[2])
         return ready.value.args[0]
 
@@ -79,13 +80,13 @@ def test_a_retinanet_gets_nvidias_defaults(prepare):
     run = prepare("--anchor-ious 0.4 0.5")
     recipe, spec = run.recipe, run.spec
     assert (spec.arch, spec.backbones, spec.anchors) == ("retinanet", ("ResNet50FPN",), AnchorSpec())
-    assert (spec.input.resize, spec.input.max_size, recipe.stage(0).augmentation.short_sides) == (
+    assert (spec.input.resize, spec.input.max_size, recipe.stages[0].augmentation.short_sides) == (
         800,
         1333,
         (640, 1024),
     )
-    assert (recipe.iters, recipe.val_iters, recipe.stage(0).batch) == (90_000, 8000, 2 * run.learner.world.size)
-    rates = [recipe.rate(step, step / 90_000) for step in (0, 500, 1000, 59_999, 60_000, 80_000)]
+    assert (recipe.iters, recipe.val_iters, recipe.stages[0].batch_size) == (90_000, 8000, 2 * run.learner.world.size)
+    rates = [recipe.learning_rate_at(step, step / 90_000) for step in (0, 500, 1000, 59_999, 60_000, 80_000)]
     assert rates == pytest.approx([0.001, 0.0055, 0.01, 0.01, 0.001, 0.0001])
     (group,) = run.learner.optimiser.param_groups
     assert (group["momentum"], group["weight_decay"]) == (0.9, 0.0001)
@@ -95,7 +96,7 @@ def test_a_retinanet_gets_nvidias_defaults(prepare):
 def test_arch_overrules_one_of_nvidias_names(prepare):
     run = prepare("--arch small --backbone ResNet18FPN")
     assert (run.spec.arch, run.spec.anchors) == ("small", None)
-    assert any(".layer4." in name for name in run.learner.state)
+    assert any(".layer4." in name for name in run.learner.weights)
 
 
 def test_several_backbones_and_other_anchors(prepare):
@@ -104,7 +105,11 @@ def test_several_backbones_and_other_anchors(prepare):
         "--anchor-angles -0.5 0.5 --angle-encoding delta --anchor-ious 0.3 0.6"
     )
     assert run.spec.anchors == AnchorSpec((1, 4), (3,), (-0.5, 0.5), "delta", (0.3, 0.6))
-    assert run.learner.network(run.batch.pixels[:1, :128, :128]).regression.shape == (1, 2 * 341 * 4, 5)
+    assert run.learner.network(torch.as_tensor(run.batch.pixels[:1, :128, :128])).regression.shape == (
+        1,
+        2 * 341 * 4,
+        5,
+    )
     assert run.learner.step(run.batch, 0.001, 0).min() > 0
 
 
@@ -116,7 +121,7 @@ def test_schedule_and_model_flags(prepare, model):
         "--absolute-angle --val-annotations val.json"
     )
     recipe = run.recipe
-    assert [recipe.rate(step, step / 200) for step in (0, 10, 99, 100, 160)] == pytest.approx(
+    assert [recipe.learning_rate_at(step, step / 200) for step in (0, 10, 99, 100, 160)] == pytest.approx(
         [0.05, 0.5, 0.5, 0.1, 0.02]
     )
     assert (recipe.iters, recipe.val_iters, len(run.batch.pixels), run.learner.dtype) == (200, 7, 3, torch.float32)
@@ -126,48 +131,45 @@ def test_schedule_and_model_flags(prepare, model):
 
 
 @pytest.fixture
-def plans(prepare, monkeypatch):
-    """Many samples' 2 x 2 maps and tints, and the short sides of their images."""
-    from odtk.data.sampler import Sampler
+def plans(prepare):
+    """Many samples' 2 x 2 transforms and colour jitter, and the short sides of their images."""
 
     def run(flags):
-        samplers, plan = [], Sampler.plan
-        monkeypatch.setattr(Sampler, "plan", lambda self, number: samplers.append(self) or plan(self, number))
-        prepare(flags)
-        drawn = [plan(samplers[0], number) for number in range(300)]
-        sides = samplers[0].sizes[[each.image for each in drawn]].min(1)
-        return np.array([each.matrix[:, :2] for each in drawn]), np.array([each.tint for each in drawn]), sides
+        sampler = prepare(flags).loader.makers[0].sampler
+        drawn = [sampler.plan(number) for number in range(300)]
+        sides = sampler.sizes[[each.image for each in drawn]].min(1)
+        return np.array([each.affine[:, :2] for each in drawn]), np.array([each.colour_jitter for each in drawn]), sides
 
     return run
 
 
-def turns(linear):
+def angles(linear):
     return np.degrees(np.arctan2(-linear[:, 0, 1], linear[:, 1, 1]))
 
 
 @both
-def test_free_turns_jitter_and_brightness(plans, model):
-    linear, tints, sides = plans(
+def test_free_rotation_jitter_and_brightness(plans, model):
+    linear, colours, sides = plans(
         f"{model} --augment-free-rotate -30 -10 --jitter 100 140 --augment-brightness 0.3 --augment-contrast 0 "
         "--augment-hue 0 --augment-saturation 0"
     )
     determinants = np.linalg.det(linear)
-    assert [turns(linear).min(), turns(linear).max()] == pytest.approx([-30, -10], abs=1)
+    assert [angles(linear).min(), angles(linear).max()] == pytest.approx([-30, -10], abs=1)
     assert np.percentile(np.sqrt(np.abs(determinants)) * sides, [0, 100]) == pytest.approx([100, 140], abs=1)
     assert 0.4 < np.mean(determinants < 0) < 0.6
-    assert tints[:, 0, 0].std() == pytest.approx(0.3, rel=0.2)
-    np.testing.assert_allclose(tints, np.eye(3, 4) * tints[:, :1, :1], atol=1e-9)
+    assert colours[:, 0, 0].std() == pytest.approx(0.3, rel=0.2)
+    np.testing.assert_allclose(colours, np.eye(3, 4) * colours[:, :1, :1], atol=1e-9)
 
 
 @both
-def test_quarter_turns_and_colour(plans, model):
-    linear, tints, _ = plans(
-        f"{model} --annotations upright.json --resize 96 --augment-rotate --augment-brightness 0 "
+def test_right_angles_and_colour(plans, model):
+    linear, colours, _ = plans(
+        f"{model} --annotations plain.json --resize 96 --augment-rotate --augment-brightness 0 "
         "--augment-contrast 0.1 --augment-hue 0.02 --augment-saturation 0.2"
     )
-    assert set(turns(linear).round() % 360) == {0, 90, 180, 270}
-    values = np.linalg.eigvals(tints[..., :3])  # one for grey, and a complex pair for colour
-    contrast, colour = tints[:, 0, :3].sum(1), values[np.arange(len(values)), values.imag.argmax(1)]
+    assert set(angles(linear).round() % 360) == {0, 90, 180, 270}
+    values = np.linalg.eigvals(colours[..., :3])  # one for grey, and a complex pair for colour
+    contrast, colour = colours[:, 0, :3].sum(1), values[np.arange(len(values)), values.imag.argmax(1)]
     hue = np.sqrt(np.mean(np.angle(colour) ** 2)) / (2 * math.pi)
     assert [contrast.std(), hue, (np.abs(colour) / contrast).std()] == pytest.approx([0.1, 0.02, 0.2], rel=0.2)
 
@@ -175,14 +177,14 @@ def test_quarter_turns_and_colour(plans, model):
 @both
 def test_rotated_bbox_fits_boxes_to_outlines(prepare, model):
     for flag in ("", "--rotated-bbox"):
-        run = prepare(f"{model} --annotations upright.json --resize 128 --augment-free-rotate 0 0 {flag}")
-        assert run.spec.rotated == bool(flag) == bool(run.batch.objects[:, 4].sin().abs().max() > 0.01)
+        run = prepare(f"{model} --annotations plain.json --resize 128 --augment-free-rotate 0 0 {flag}")
+        assert run.spec.rotated == bool(flag) == bool(np.abs(np.sin(run.batch.objects.boxes[:, 4])).max() > 0.01)
 
 
 @both
 def test_with_dali_trains(odtk, model, monkeypatch):
     pytest.importorskip("nvidia.dali")
-    monkeypatch.setattr("odtk.training.job.load_batches", None)
+    monkeypatch.setattr("odtk.training.job.open_loader", None)
     code, output, error = odtk(train_line(f"{model} --with-dali --iters 2 --batch 2 --resize 96"))
     assert code == 0 and "2 steps" in output, error
 
@@ -197,10 +199,11 @@ def test_with_dali_trains(odtk, model, monkeypatch):
         ("--arch small --angle-encoding delta", "--angle-encoding"),
         ("--arch small --backbone ResNet18FPN ResNet34FPN", "--backbone"),
         ("--backbone ResNet19FPN", "ResNet18FPN"),
-        ("--annotations upright.json --absolute-angle", "--absolute-angle"),
-        ("--annotations upright.json --anchor-angles 0", "--anchor-angles"),
+        ("--annotations plain.json --absolute-angle", "--absolute-angle"),
+        ("--annotations plain.json --anchor-angles 0", "--anchor-angles"),
         ("--anchor-ious 0.5 0.4", "--anchor-ious"),
         ("--anchor-ious 40 50", "--anchor-ious"),
+        ("--arch huge", "--arch huge"),
         ("--classes 1", "--classes"),
         ("--gamma 0.5", "--gamma"),
         ("--val-images val", "--val-images"),
@@ -222,19 +225,26 @@ def test_fine_tuning_from_nvidias_checkpoint_to_a_rotated_model(prepare, was_rot
     fields = nvidia_fields(["MobileNetV2FPN"], 3, was_rotated)
     torch.save(fields, "theirs.pth")
     run = prepare("--fine-tune theirs.pth --resize 96")
-    assert (run.spec.arch, run.spec.rotated, run.recipe.sgd, run.history.iteration) == ("retinanet", True, True, 0)
+    assert (run.spec.arch, run.spec.rotated, run.learner.muon, run.history.iteration) == ("retinanet", True, None, 0)
     theirs = load_checkpoint("theirs.pth").weights
     fresh = {
-        name[:-5] for name, each in run.learner.weights().items() if "bias" in name and not each.equal(theirs[name])
+        name[:-5]
+        for name, each in run.learner.inference_weights().items()
+        if "bias" in name and not each.equal(theirs[name])
     }
     assert fresh == ({"cls_head.8"} if was_rotated else {"cls_head.8", "box_head.8"})
 
 
-def test_nvidias_checkpoint_resumes_at_its_step_unless_overridden(odtk, prepare):
+def test_nvidias_checkpoint_resumes_at_its_step_unless_overridden_and_is_kept(odtk, prepare):
     torch.save(nvidia_fields(["MobileNetV2FPN"], 3, True), "model.pth")
     assert prepare("--override").spec.arch == "small"
+    original = Path("model.pth").read_bytes()
+    assert odtk(train_line("--iters 40 --resize 96"))[0] == 0
+    assert prepare("--iters 42 --resize 96").history.scores[0].iteration == 40
+    assert Path("model.pth").read_bytes() == original and not Path("model.original.pth").exists()
     code, output, error = odtk(train_line("--iters 42 --resize 96 --lr 1e-5 --anchor-ious 0.3 0.5"))
     assert code == 0 and "at step 40" in error and "42 steps" in output, error
+    assert Path("model.original.pth").read_bytes() == original
     spec = load_checkpoint("model.pth").spec
     categories = json.loads(Path("train.json").read_text())["categories"]
     assert list(spec.names[:2]) == [each["name"] for each in categories]

@@ -1,55 +1,40 @@
+import numpy as np
 import pytest
 import torch
 
-from odtk.data.loader import Batch
-from odtk.detections import Category
-from odtk.models.anchor_free.model import PRESETS
-from odtk.models.network import Network, build_body
-from odtk.spec import InputSpec, ModelSpec
+from odtk.data.objects import Objects, join_objects
 from odtk.training.gradients import Gradients, GraphedGradients
+from tests.training.samples import random_batch, small_network
 
-SPEC = ModelSpec("small", (PRESETS["small"].backbone,), (Category(1, "a"), Category(2, "b")), InputSpec((96, 96)))
-
-
-def batch(count, seed):
-    generator = torch.Generator().manual_seed(seed)
-    objects = torch.rand(count, 7, generator=generator) * torch.tensor([96, 96, 30, 12, 3, 3, 4])
-    objects[:, 2:4] += 6
-    objects[:, 5:] = objects[:, 5:].floor() - torch.tensor([1, 0])
-    objects = torch.cat([objects, torch.tensor([1.0, 0, 0, -1]).expand(count, 4)], 1)
-    return Batch(torch.randint(256, (4, 96, 96, 3), dtype=torch.uint8, generator=generator), objects)
-
-
-def network(device):
-    torch.manual_seed(0)
-    return Network(SPEC, build_body(SPEC)).to(device, memory_format=torch.channels_last)
+CPU = torch.device("cpu")
 
 
 def test_rows_that_pad_the_list_of_objects_change_nothing():
-    gradients, plain = Gradients(network("cpu"), torch.device("cpu"), torch.float32), batch(9, 0)
-    gradients(plain)
-    wanted = gradients.flat.clone()
-    gradients(
-        plain._replace(objects=torch.cat([plain.objects, torch.tensor([[0, 0, 0, 0, 0, -1, 0, 0, 0, 0, 0.0]] * 5)]))
-    )
-    assert wanted[:-3].norm() > 0
-    torch.testing.assert_close(gradients.flat, wanted, rtol=1e-3, atol=1e-4)
+    gradients, batch = Gradients(small_network(), CPU, torch.float32), random_batch(9)
+    gradients.compute(batch)
+    wanted = gradients.buffer.clone()
+    padding = Objects(*map(np.zeros_like, batch.objects))._replace(ignored=np.ones(9, bool))
+    gradients.compute(batch._replace(objects=join_objects([batch.objects, padding])))
+    assert gradients.flat.norm() > 0
+    torch.testing.assert_close(gradients.buffer, wanted, rtol=1e-3, atol=1e-4)
 
 
-def test_a_batch_with_no_objects_teaches_only_background():
-    gradients = Gradients(network("cpu"), torch.device("cpu"), torch.float32)
-    gradients(batch(0, 0))
-    classes, boxes, count = gradients.flat[-3:].tolist()
-    assert (classes > 0, boxes, count) == (True, 0, 0)
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_batch_with_no_objects_or_only_ignored_ones_teaches_only_background(count):
+    gradients, batch = Gradients(small_network(), CPU, torch.float32), random_batch(count)
+    batch.objects.ignored[:] = True
+    gradients.compute(batch)
+    class_loss, box_loss = gradients.losses.tolist()
+    assert (class_loss > 0, box_loss, gradients.normaliser) == (True, 0, 0)
     assert gradients.flat.isfinite().all()
 
 
 @pytest.mark.gpu
 def test_a_replayed_graph_gives_the_gradients_of_the_cpu_as_the_objects_outgrow_it():
-    cpu = Gradients(network("cpu"), torch.device("cpu"), torch.float32)
-    gpu = GraphedGradients(network("cuda"), torch.device("cuda"), torch.float32)
+    cpu = Gradients(small_network(), CPU, torch.float32)
+    gpu = GraphedGradients(small_network("cuda"), torch.device("cuda"), torch.float32)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         for seed, count in enumerate([5, 12, 0, 90, 3]):
-            cpu(batch(count, seed))
-            gpu(batch(count, seed))
-            assert (gpu.flat.cpu() - cpu.flat).norm() < 0.02 * cpu.flat.norm()
+            cpu.compute(random_batch(count, seed))
+            gpu.compute(random_batch(count, seed))
+            assert (gpu.buffer.cpu() - cpu.buffer).norm() < 0.02 * cpu.buffer.norm()

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import logging
 import shutil
 import signal
 import subprocess
@@ -9,47 +10,42 @@ import sys
 import time
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pytest
 import tifffile
-import timm
 import torch
 from filelock import FileLock
 
 import odtk
 from odtk.models.checkpoint import load_checkpoint
 from odtk.scenes import write_dataset
-from odtk.training.history import History
+from odtk.training.gradients import Gradients
+from odtk.training.saving import stored_history
 from odtk.training.step import Learner
 from tests.shapes import squares
 
-QUICK = {"backbone_weights": "random", "crop": 64, "batch": 2, "device": "cpu"}
 QUICK_FLAGS = ["--backbone-weights", "random", "--crop", "64", "--batch", "2", "--device", "cpu"]
 
 
-@pytest.fixture
-def quick(cars, tmp_path):
-    def train(**settings):
-        return odtk.train(tmp_path / "m.pth", **(QUICK | {"images": cars.images, "annotations": cars.val} | settings))
-
-    return train
+@pytest.fixture(autouse=True)
+def log_progress(caplog):
+    caplog.set_level(logging.INFO, "odtk")
 
 
 def history(path):
-    return msgspec.json.decode(load_checkpoint(path).training["history"], type=History)
+    return stored_history(load_checkpoint(path))
 
 
 def test_a_run_leaves_the_model_and_its_curves_and_nothing_else(quick, tmp_path):
-    outcome = quick(iters=3)
-    assert (outcome.iterations, history(outcome.model).progress) == (3, 1)
+    result = quick(iters=3)
+    assert (result.iterations, history(result.model).progress) == (3, 1)
     assert sorted(each.name for each in tmp_path.iterdir()) == ["m.curves.png", "m.pth"]
 
 
-def test_a_finished_run_is_left_alone_and_a_larger_budget_goes_on(quick, capsys):
+def test_a_finished_run_is_left_alone_and_a_larger_budget_goes_on(quick, caplog):
     content = quick(iters=2).model.read_bytes()
     assert quick(iters=2).model.read_bytes() == content
-    assert "whole budget" in capsys.readouterr().err
+    assert "already finished" in caplog.text
     assert [score.iteration for score in history(quick(iters=4).model).scores] == [2, 4]
     assert [score.iteration for score in history(quick(iters=1, override=True).model).scores] == [1]
 
@@ -59,10 +55,10 @@ def test_ctrl_c_then_the_same_command_gives_the_weights_of_an_unbroken_run(quick
     (tmp_path / "m.pth").unlink()
     step = Learner.step
 
-    def interrupted(self, batch, rate, iteration):
+    def interrupted(self, batch, learning_rate, iteration):
         if iteration == 2:
             signal.raise_signal(signal.SIGINT)
-        return step(self, batch, rate, iteration)
+        return step(self, batch, learning_rate, iteration)
 
     monkeypatch.setattr(Learner, "step", interrupted)
     with pytest.raises(KeyboardInterrupt):
@@ -93,27 +89,31 @@ def test_a_time_budget_ends_the_schedule_by_the_clock(quick, monkeypatch):
         ticks[0] += 60
         return step(*arguments)
 
-    monkeypatch.setattr("odtk.training.loop.monotonic", lambda: ticks[0])
+    monkeypatch.setattr("odtk.training.budget.monotonic", lambda: ticks[0])
     monkeypatch.setattr(Learner, "step", one_minute)
     assert quick(minutes=3.5).iterations == 4
 
 
-def test_the_best_weights_outlive_worse_ones(cars, cars_model, tmp_path):
-    model = Path(shutil.copy(cars_model, tmp_path))
-    settings = {"images": cars.images, "annotations": cars.train, "val_annotations": cars.val, "device": "cpu"}
-    steps = history(model).iteration
-    good = odtk.train(model, iters=steps + 1, **settings)
-    weights = load_checkpoint(model).weights
-    assert odtk.train(model, iters=steps + 8, lr=0.5, milestones=(10**6,), batch=2, **settings).ap == good.ap
-    assert history(model).scores[-1].ap < good.ap
-    torch.testing.assert_close(load_checkpoint(model).weights, weights)
+def test_gradients_that_stay_non_finite_are_counted_and_then_end_the_run(quick, monkeypatch, caplog):
+    compute = Gradients.compute
+
+    def overflowing(self, batch):
+        compute(self, batch)
+        self.flat[0] = torch.inf
+
+    monkeypatch.setattr(Gradients, "compute", overflowing)
+    monkeypatch.setattr("odtk.training.loop.MAX_NONFINITE_STEPS", 3)
+    assert history(quick(iters=2, resize=64).model).nonfinite_steps == 2
+    assert "2 of 2 steps" in caplog.text
+    with pytest.raises(odtk.OdtkError, match="gradients are no longer finite"):
+        quick(iters=5)
 
 
 def test_a_loss_that_is_not_finite_never_overwrites_good_weights(quick, tmp_path, monkeypatch):
     weights, step = load_checkpoint(quick(iters=2).model).training["latest"], Learner.step
 
     def poisoned(self, *arguments):
-        self.state["laterals.0.0.weight"].fill_(torch.inf)
+        self.weights["laterals.0.0.weight"].fill_(torch.inf)
         return step(self, *arguments)
 
     monkeypatch.setattr(Learner, "step", poisoned)
@@ -136,8 +136,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(quick, tmp_path, monkeypatch):
     assert not list(tmp_path.glob(".*"))
 
 
-def test_two_jobs_cannot_share_a_model(quick, tmp_path, monkeypatch):
-    monkeypatch.setattr("odtk.training.job.LOCK_SECONDS", 0)
+def test_two_jobs_cannot_share_a_model(quick, tmp_path):
     with FileLock(tmp_path / ".m.pth.lock"), pytest.raises(odtk.OdtkError, match="another job"):
         quick(iters=1)
 
@@ -152,7 +151,7 @@ def test_a_file_that_is_no_checkpoint_is_not_overwritten(quick, tmp_path):
 def test_other_classes_need_fine_tuning_which_keeps_the_features(quick, cars_model, tmp_path):
     other = {"annotations": write_dataset(tmp_path, squares, 3, 0), "images": tmp_path / "images"}
     shutil.copy(cars_model, tmp_path / "m.pth")
-    with pytest.raises(odtk.OdtkError, match=r"other classes.*--fine-tune"):
+    with pytest.raises(odtk.OdtkError, match=r"other classes.*fine_tune"):
         quick(iters=1, **other)
     old = load_checkpoint(cars_model)
     new = load_checkpoint(
@@ -163,7 +162,19 @@ def test_other_classes_need_fine_tuning_which_keeps_the_features(quick, cars_mod
     torch.testing.assert_close(new.weights["outputs.0.weight"][1:], old.weights["outputs.0.weight"][2:10])
 
 
-def test_plain_boxes_train_an_upright_model(quick, cars, tmp_path):
+def test_fine_tuning_keeps_the_scores_and_gives_a_class_to_one_output_only(quick, cars, cars_model, write_labels):
+    def repeat_a_name(labels):
+        labels["categories"].append({"id": 9, "name": "car"})
+        labels["annotations"][0]["category_id"] = 9
+
+    settings = {"fine_tune": cars_model, "backbone_weights": "imagenet", "iters": 1, "lr": 1e-9}
+    new = load_checkpoint(quick(annotations=write_labels(cars.val, "a.json", 1, repeat_a_name), **settings).model)
+    old_rows, rows = load_checkpoint(cars_model).weights["outputs.0.weight"], new.weights["outputs.0.weight"]
+    torch.testing.assert_close(rows[:2], old_rows[:2])
+    assert not any(torch.allclose(row, old_rows[0], atol=1e-4) for row in rows[2:])
+
+
+def test_plain_boxes_train_an_axis_aligned_model(quick, cars, tmp_path):
     labels = json.loads(cars.val.read_text())
     labels["annotations"] = [
         {key: a[key] for key in ("image_id", "category_id")} | {"bbox": a["bbox"][:4]} for a in labels["annotations"]
@@ -172,6 +183,8 @@ def test_plain_boxes_train_an_upright_model(quick, cars, tmp_path):
     detector = odtk.Detector.load(quick(iters=2, annotations=tmp_path / "plain.json").model, score_threshold=0)
     found = detector(np.zeros((64, 64, 3), np.uint8))
     assert len(found) and not found.boxes[:, 4].any()
+    with pytest.raises(odtk.OdtkError, match=r"rotated_bbox.*outlines"):
+        quick(iters=2, annotations=tmp_path / "plain.json", rotated_bbox=True, override=True)
 
 
 def test_deep_multi_band_images_reach_the_model_intact(quick, tmp_path):
@@ -188,20 +201,11 @@ def test_deep_multi_band_images_reach_the_model_intact(quick, tmp_path):
         detector(np.zeros((64, 64, 3), np.uint8))
 
 
-def test_a_yolo_data_set_trains_on_its_train_split_and_validates_on_its_val(quick, data, capsys):
+def test_a_yolo_data_set_trains_on_its_train_split_and_validates_on_its_val(quick, data, caplog):
     folder = data / "formats" / "yolo-obb-roboflow"
     quick(iters=1, images=folder, annotations=folder / "obb.yaml")
-    assert "Data: 6 images" in (errors := capsys.readouterr().err)
-    assert "2 to validate on" in errors
-
-
-def test_with_no_network_the_error_names_both_ways_out(quick, monkeypatch):
-    def offline(*_, **__):
-        raise OSError("no route")
-
-    monkeypatch.setattr(timm, "create_model", offline)
-    with pytest.raises(odtk.OdtkError, match=r"--backbone-weights FILE.*--backbone-weights random"):
-        quick(iters=1, backbone_weights="imagenet")
+    assert "Data: 6 images" in caplog.text
+    assert "2 to validate on" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -210,11 +214,15 @@ def test_with_no_network_the_error_names_both_ways_out(quick, monkeypatch):
         (lambda labels, _: labels["annotations"][3]["bbox"].__setitem__(2, -4), "labels.json"),
         (lambda labels, _: labels["annotations"][3].update(category_id=77), "77"),
         (lambda labels, _: labels.update(annotations=[]), "no objects"),
+        (
+            lambda labels, _: [a.update(bbox=[999, 9, 9, 9, 0], segmentation=[]) for a in labels["annotations"]],
+            "outside",
+        ),
         (lambda labels, _: labels["images"][0].update(width=999), "1-00000.jpg"),
         (lambda _, images: (images / "1-00002.jpg").unlink(), "1-00002.jpg"),
         (lambda _, images: (images / "1-00002.jpg").write_bytes(b"\xff\xd8\xff"), "1-00002.jpg"),
     ],
-    ids=["negative size", "unknown id", "no objects", "wrong size", "missing image", "broken image"],
+    ids=["negative size", "unknown id", "no objects", "outside", "wrong size", "missing image", "broken image"],
 )
 def test_a_fault_in_the_data_is_one_message_before_training(cli, cars, tmp_path, fault, message):
     labels, images = json.loads(cars.val.read_text()), shutil.copytree(cars.images, tmp_path / "images")

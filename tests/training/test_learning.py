@@ -9,12 +9,12 @@ from odtk.scenes import car_park, with_classes, write_dataset
 from tests.shapes import arrows, bars, squares
 
 
-def matched(detector, scenes, least=None):
-    """Each true box with the confident detection that overlaps it most, their IoU, and the number of detections."""
+def matched(detector, scenes, threshold=None):
+    """Each true box with the detection that overlaps it most, their IoU, and the number of detections."""
     rows, count = [], 0
     for pixels, boxes, _ in scenes:
         found = detector(pixels)
-        found = found[found.scores >= (least or detector.spec.score_threshold)]
+        found = found[found.scores >= (threshold or detector.spec.score_threshold)]
         iou = odtk.box_iou(boxes, found.boxes)
         rows.append((boxes, found.boxes[iou.argmax(1)], iou.max(1)))
         count += len(found)
@@ -31,8 +31,8 @@ def unseen(draw, count, **options):
 
 def trained(folder, draw, iters, **settings):
     labels = write_dataset(folder, draw, 80, seed=0)
-    outcome = odtk.train(folder / "m.pth", images=folder / "images", annotations=labels, iters=iters, **settings)
-    return odtk.Detector.load(outcome.model)
+    result = odtk.train(folder / "m.pth", images=folder / "images", annotations=labels, iters=iters, **settings)
+    return odtk.Detector.load(result.model)
 
 
 @pytest.fixture(scope="module")
@@ -78,5 +78,5 @@ def test_long_thin_objects_are_not_cut_short(shapes):
 @pytest.mark.parametrize("draw", [squares, bars])
 def test_accuracy_has_no_seam_over_a_sweep_of_angles(shapes, draw):
     sweep = [unseen(draw, 10, angle=np.radians(degrees)) for degrees in range(-90, 91, 15)]
-    means = [matched(shapes, scenes, least=0.15)[2].mean() for scenes in sweep]
+    means = [matched(shapes, scenes, threshold=0.15)[2].mean() for scenes in sweep]
     assert min(means) > max(0.65, np.median(means) - 0.08)

@@ -7,8 +7,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from odtk.errors import OdtkError
-from odtk.training.loggers import Monitors
+from odtk.training.loggers import MetricLoggers
 
 
 @pytest.fixture(autouse=True)
@@ -72,25 +71,19 @@ def test_a_dead_server_does_not_stop_training(train):
     assert error.count("--post-metrics") == 1
 
 
-def test_posting_goes_on_after_an_error(server, capsys):
-    with closing(Monitors(None, f"{server.url}/broken")) as monitors:
-        monitors.record(1, {"a": 1.0, "b": 2.0})
+def test_posting_goes_on_after_an_error(server, caplog):
+    with closing(MetricLoggers(None, f"{server.url}/broken")) as loggers:
+        loggers.record(1, {"a": 1.0, "b": 2.0})
     assert [post[2]["metric"] for post in server.posts] == ["a", "b"]
-    assert capsys.readouterr().err.count("500") == 1
+    assert caplog.text.count("Error 500") == 1
 
 
 def test_a_server_that_never_answers_holds_nothing_up():
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        monitors = Monitors(None, f"http://127.0.0.1:{silent.getsockname()[1]}")
+        loggers = MetricLoggers(None, f"http://127.0.0.1:{silent.getsockname()[1]}")
         for step in range(3000):
-            monitors.record(step, {"a": 1.0})
-        assert monitors.forms.qsize() <= 1000
-        monitors.close()
-    monitors.poster.join(30)
-    assert not monitors.poster.is_alive()
-
-
-@pytest.mark.parametrize("url", ["127.0.0.1:8086", "file:///metrics"])
-def test_only_web_addresses_are_taken(url):
-    with pytest.raises(OdtkError, match="--post-metrics"):
-        Monitors(None, url)
+            loggers.record(step, {"a": 1.0})
+        assert loggers.forms.qsize() <= 1000
+        loggers.close()
+    loggers.poster.join(30)
+    assert not loggers.poster.is_alive()

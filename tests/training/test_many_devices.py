@@ -6,19 +6,18 @@ import subprocess
 import sys
 from functools import partial
 
-import msgspec
 import pytest
 import torch
 
 from odtk._utils.distributed import World, run_everywhere, spawn
 from odtk.errors import OdtkError
 from odtk.models.checkpoint import load_checkpoint
-from odtk.training.history import History
+from odtk.training.saving import stored_history
 from tests.training import workers
 
 
 def history_of(path):
-    return msgspec.json.decode(load_checkpoint(path).training["history"], type=History)
+    return stored_history(load_checkpoint(path))
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +41,11 @@ def test_validation_covers_every_image_and_training_resumes(shared):
     assert [score.iteration for score in history.scores] == [2, 4, 6]
     assert history.validation_images == 8
     assert [[each.iterations for each in outcomes] for outcomes in results["steps"]] == [[4, 4], [6, 6]]
+
+
+def test_every_process_scores_the_batch_norm_statistics_that_are_saved(shared):
+    saved = load_checkpoint(shared[0] / "steps.pth").weights["mixers.0.1.running_mean"]
+    assert all(each.equal(saved) for each in shared[1]["statistics"])
 
 
 def test_a_time_budget_ends_both_at_the_same_step(shared):
@@ -81,5 +85,5 @@ def test_a_master_port_in_use_is_named(monkeypatch):
         port = taken.getsockname()[1]
         for name, value in {"WORLD_SIZE": 2, "RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}.items():
             monkeypatch.setenv(name, str(value))
-        with pytest.raises(OdtkError, match=f"--master 127.0.0.1:{port}"):
+        with pytest.raises(OdtkError, match=f"127.0.0.1:{port}"):
             run_everywhere(print, "cpu")

@@ -9,8 +9,9 @@ import torch
 
 from odtk.errors import OdtkError
 from odtk.training import TrainingSettings
-from odtk.training.job import _train
+from odtk.training.job import train_in_process
 from odtk.training.step import Learner
+from odtk.training.validation import Validator
 
 MODELS = {"small": {}, "retinanet": {"backbone": "MobileNetV2FPN", "crop": 128}}
 
@@ -21,7 +22,7 @@ def small_run(cars):
 
 
 def train(cars, path, world, **settings):
-    return _train(path, TrainingSettings(**small_run(cars) | settings), monotonic(), world)
+    return train_in_process(path, TrainingSettings(**small_run(cars) | settings), monotonic(), world)
 
 
 class Stepped(Exception):
@@ -48,7 +49,16 @@ def one_step(cars, arch, folder, world):
 
 def several_jobs(cars, folder, world):
     results = {arch: one_step(cars, arch, folder, world) for arch in MODELS}
-    results["steps"] = [world.gather(train(cars, folder / "steps.pth", world, iters=n, val_iters=2)) for n in (4, 6)]
+    scored, score = [], Validator.score
+
+    def noting(validator, checkpoint, *arguments):
+        scored.append(checkpoint.weights["mixers.0.1.running_mean"])
+        return score(validator, checkpoint, *arguments)
+
+    with patch.object(Validator, "score", noting):
+        runs = (train(cars, folder / "steps.pth", world, iters=iters, val_iters=2) for iters in (4, 6))
+        results["steps"] = [world.gather(result) for result in runs]
+    results["statistics"] = world.gather(scored[-1])
     results["minutes"] = world.gather(train(cars, folder / "minutes.pth", world, minutes=0.07))
     return results
 
@@ -56,10 +66,10 @@ def several_jobs(cars, folder, world):
 def die_in_step_five(cars, path, world):
     step = Learner.step
 
-    def fatal_step(learner, batch, rate, iteration):
+    def fatal_step(learner, batch, learning_rate, iteration):
         if (world.rank, iteration) == (1, 4):
             os.kill(os.getpid(), signal.SIGKILL)
-        return step(learner, batch, rate, iteration)
+        return step(learner, batch, learning_rate, iteration)
 
     with patch.object(Learner, "step", fatal_step):
         train(cars, path, world, iters=1000, val_iters=4)

@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from odtk.detections import Category
-from odtk.models.anchor_free.assigner import STRIDES
-from odtk.models.anchor_free.coder import BASE_SIDE
+from odtk.models.anchor_free.coder import BASE_SIDE, STRIDES
 from odtk.models.network import Network
 from odtk.spec import InputSpec, ModelSpec
 
@@ -34,8 +33,8 @@ def test_every_cell_of_every_level_against_plain_loops(size):
     rng = np.random.default_rng(0)
     maps = [rng.normal(0, 0.8, (2, 6, size[0] // each, size[1] // each)).astype(np.float32) for each in STRIDES]
     outputs = NETWORK.coder.flatten([torch.from_numpy(each) for each in maps])
-    places = torch.arange(len(outputs.priors)).expand(2, -1)
-    boxes = NETWORK.boxes(outputs, places, torch.tensor([[0], [1]]).expand_as(places))
+    locations = torch.arange(len(outputs.priors)).expand(2, -1)
+    boxes = NETWORK.boxes(outputs, locations, torch.tensor([[0], [1]]).expand_as(locations))
     for image in range(2):
         wanted = [
             by_loops(grid[image], stride, *cell, image)
@@ -48,8 +47,8 @@ def test_every_cell_of_every_level_against_plain_loops(size):
 def test_neighbours_in_a_tight_row_stay_apart():
     maps = [torch.zeros(1, 6, 64 // each, 96 // each) for each in STRIDES]
     maps[0][0, 3], maps[0][0, 4], maps[0][0, 5] = 3.5 - torch.arange(8.0)[:, None] * 0.99, -1.1, 0.7  # 8 x 48 px bars
-    outputs, places = NETWORK.coder.flatten(maps), torch.arange(36, 48)[None]
-    boxes = NETWORK.boxes(outputs, places, 0 * places)
+    outputs, locations = NETWORK.coder.flatten(maps), torch.arange(36, 48)[None]
+    boxes = NETWORK.boxes(outputs, locations, 0 * locations)
     torch.testing.assert_close(boxes[0, :, 0], torch.arange(4.0, 96, 8))
 
 

@@ -12,7 +12,7 @@ from odtk.models.coder import IGNORE, Targets
 from odtk.models.network import build_body
 from odtk.models.optimize.fold import list_steps
 from odtk.models.retinanet.anchors import STRIDES, AnchorCoder
-from odtk.models.retinanet.loss import focal_loss
+from odtk.models.retinanet.loss import focal_loss, retinanet_loss
 from odtk.models.retinanet.matcher import match
 from odtk.spec import AnchorSpec, InputSpec, ModelSpec
 
@@ -86,10 +86,10 @@ def test_decoding_undoes_encoding(encoding, heading):
     assert not heading or (decoded[:, 4] - boxes[:, 4]).cos().min() > 0.9999
 
 
-def test_only_upright_boxes_are_clipped():
+def test_only_axis_aligned_boxes_are_clipped():
     for rotated, expected in ((False, [128, 128, 256, 256, 0]), (True, [192, 192, 4 * 181 * 2 ** (2 / 3)])):
         coder = AnchorCoder(spec_for(rotated=rotated))
-        box = coder.decode(coder.resting_values()[-1], random_outputs(coder).priors[-1])
+        box = coder.decode(coder.identity_regression()[-1], random_outputs(coder).priors[-1])
         assert box[: len(expected)].tolist() == pytest.approx(expected)
 
 
@@ -146,18 +146,18 @@ def test_focal_loss_and_its_gradient_follow_the_formula(device, dtype, tolerance
 
 
 @pytest.mark.parametrize("encoding", ["sincos", "delta"])
-@pytest.mark.parametrize("quarters", [1, 2, -1, 4])
-def test_a_box_written_another_way_teaches_the_same_unless_it_has_a_heading(encoding, quarters):
+@pytest.mark.parametrize("right_angles", [1, 2, -1, 4])
+def test_a_box_written_another_way_teaches_the_same_unless_it_has_a_heading(encoding, right_angles):
     boxes = random_boxes(6, 30, 90)
-    turned = boxes[:, [0, 1, 3, 2, 4] if quarters % 2 else range(5)] + torch.tensor(
-        [0, 0, 0, 0, quarters * math.pi / 2]
+    rotated = boxes[:, [0, 1, 3, 2, 4] if right_angles % 2 else range(5)] + torch.tensor(
+        [0, 0, 0, 0, right_angles * math.pi / 2]
     )
     for heading in (False, True):
         coder = AnchorCoder(spec_for(heading=heading, encoding=encoding))
         outputs = random_outputs(coder)
-        losses = (coder.loss(outputs, targets_of(each)).boxes for each in (boxes, turned))
+        losses = (retinanet_loss(outputs, targets_of(each), coder).boxes for each in (boxes, rotated))
         first, second = (torch.autograd.grad(loss, outputs.regression)[0] for loss in losses)
-        assert torch.allclose(first, second, atol=1e-3) == (not heading or quarters == 4)
+        assert torch.allclose(first, second, atol=1e-3) == (not heading or right_angles == 4)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -171,18 +171,18 @@ def test_outputs_that_minimise_the_loss_decode_to_the_labels(device, options):
     optimiser = torch.optim.Rprop(free, 0.3)
     for _ in range(20):
         optimiser.zero_grad()
-        loss = coder.loss(outputs._replace(logits=free[0], regression=free[1]), targets)
+        loss = retinanet_loss(outputs._replace(logits=free[0], regression=free[1]), targets, coder)
         (loss.classes.sum() + loss.boxes).backward()
         optimiser.step()
-    place, labels = (free[0][0] > 0).nonzero(as_tuple=True)
-    iou, nearest = box_iou(coder.decode(free[1][0, place].detach(), outputs.priors[place]), boxes).max(1)
-    assert len(place) == loss.weight and iou.min() > 0.8
+    anchors, labels = (free[0][0] > 0).nonzero(as_tuple=True)
+    iou, nearest = box_iou(coder.decode(free[1][0, anchors].detach(), outputs.priors[anchors]), boxes).max(1)
+    assert len(anchors) == loss.normaliser and iou.min() > 0.8
     assert torch.equal(labels, targets.labels[nearest]) and set(nearest.tolist()) == {0, 1, 2}
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_batch_without_objects_is_all_background(device):
     coder = AnchorCoder(spec_for())
-    loss = coder.loss(random_outputs(coder, 2, device), targets_of(torch.zeros(0, 5, device=device)))
+    loss = retinanet_loss(random_outputs(coder, 2, device), targets_of(torch.zeros(0, 5, device=device)), coder)
     (loss.classes.sum() + loss.boxes).backward()
-    assert (loss.boxes, loss.weight) == (0, 0) and (loss.classes > 0).all()
+    assert (loss.boxes, loss.normaliser) == (0, 0) and (loss.classes > 0).all()
