@@ -11,7 +11,7 @@ import numpy as np
 
 from odtk.geometry import box_iou
 from odtk.scenes import with_classes
-from odtk.scenes.paint import flat, mottle, stamp, to_pixels
+from odtk.scenes.paint import flat, paste, smooth_noise, to_pixels
 
 Y, X = (np.mgrid[:128, :128] + 0.5) / 64 - 1
 RADIUS, EVERYWHERE = np.hypot(X, Y), np.ones((128, 128), bool)
@@ -41,7 +41,9 @@ def sprite(outline, marks, colour, second):
 
 
 def ground(rng, size, level):
-    return cv2.merge([level + cast + 5 * mottle(rng, size, size, 24) for cast in rng.uniform(-15, 15, 3).tolist()])
+    return cv2.merge(
+        [level + cast + 5 * smooth_noise(rng, size, size, 24) for cast in rng.uniform(-15, 15, 3).tolist()]
+    )
 
 
 def place(rng, size, sides, angle):
@@ -65,7 +67,7 @@ def bright_on_dark(rng, size, outline, sides, angle):
     boxes, _ = place(rng, size, sides, angle)
     for box in boxes:
         colour = rng.uniform(140, 255, 3)
-        stamp(canvas, sprite(outline, EVERYWHERE, colour, colour), box)
+        paste(canvas, sprite(outline, EVERYWHERE, colour, colour), box)
     return to_pixels(canvas), boxes, np.zeros(len(boxes), np.int64)
 
 
@@ -91,20 +93,20 @@ def bars(rng, size=320, angle=None):
 def litter(seed):
     """An irregular blob that belongs to no class."""
     rng = np.random.default_rng(seed)
-    outline = RADIUS + 0.25 * mottle(rng, 128, 128, 24) < 0.6
-    return sprite(outline, mottle(rng, 128, 128, 16) > 0.5, *rng.uniform(0, 255, (2, 3)))
+    outline = RADIUS + 0.25 * smooth_noise(rng, 128, 128, 24) < 0.6
+    return sprite(outline, smooth_noise(rng, 128, 128, 16) > 0.5, *rng.uniform(0, 255, (2, 3)))
 
 
 @with_classes(*KINDS)
 def assorted(rng, size=640, angle=None):
     """Ten classes in any colours, 20 to 400 pixels long, on a textured and cluttered ground."""
     canvas = ground(rng, size, rng.uniform(70, 170))
-    canvas += cv2.merge([18 * mottle(rng, size, size, 120) for _ in range(3)])
+    canvas += cv2.merge([18 * smooth_noise(rng, size, size, 120) for _ in range(3)])
     for _ in range(size // 100):
         line = (*rng.uniform(0, size, 2), rng.uniform(60, 300), rng.uniform(1, 3), rng.uniform(0, math.pi))
-        stamp(canvas, flat(rng.uniform(0, 255, 3), 0.6), line)
+        paste(canvas, flat(rng.uniform(0, 255, 3), 0.6), line)
     for _ in range(size // 25):
-        stamp(canvas, litter(rng.integers(64)), (*rng.uniform(0, size, 2), *rng.uniform(12, 90, 2), rng.uniform(0, 7)))
+        paste(canvas, litter(rng.integers(64)), (*rng.uniform(0, size, 2), *rng.uniform(12, 90, 2), rng.uniform(0, 7)))
     kinds = list(KINDS.values())
     labels = rng.integers(len(kinds), size=12)
     lengths = np.sort(20 * 20 ** rng.random(len(labels)) ** 1.3)[::-1]
@@ -113,8 +115,8 @@ def assorted(rng, size=640, angle=None):
     for box, label in zip(boxes, labels[kept], strict=True):
         behind = canvas[int(box[1]), int(box[0])]
         colour = (behind + rng.uniform(60, 196, 3)) % 256
-        stamp(canvas, sprite(*kinds[label][:2], colour, (colour + rng.uniform(70, 186, 3)) % 256), box)
+        paste(canvas, sprite(*kinds[label][:2], colour, (colour + rng.uniform(70, 186, 3)) % 256), box)
         if label < 2 and angle is None:  # a round object shows no angle, so its label has none
             box[4] = 0
-    canvas += cv2.cvtColor(rng.uniform(2, 8) * mottle(rng, size, size, 2), cv2.COLOR_GRAY2RGB)
+    canvas += cv2.cvtColor(rng.uniform(2, 8) * smooth_noise(rng, size, size, 2), cv2.COLOR_GRAY2RGB)
     return to_pixels(canvas), boxes, labels[kept]

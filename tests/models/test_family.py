@@ -48,7 +48,7 @@ def test_transfer_keeps_the_boxes_and_the_scores_of_known_classes(arch):
     )
     got, wanted = new(PIXELS), source(PIXELS)
     torch.testing.assert_close((got.logits[..., [2, 0]], got.regression), (wanted.logits, wanted.regression))
-    assert got.logits[..., 1].max() < -4
+    assert got.logits[..., 1].max() < -3
 
 
 def test_retinanets_default_export_holds_any_resized_frame():

@@ -183,7 +183,7 @@ def test_plain_boxes_train_an_axis_aligned_model(quick, cars, tmp_path):
     detector = odtk.Detector.load(quick(iters=2, annotations=tmp_path / "plain.json").model, score_threshold=0)
     found = detector(np.zeros((64, 64, 3), np.uint8))
     assert len(found) and not found.boxes[:, 4].any()
-    with pytest.raises(odtk.OdtkError, match=r"rotated_bbox.*outlines"):
+    with pytest.raises(odtk.OdtkError, match="no angles or outlines"):
         quick(iters=2, annotations=tmp_path / "plain.json", rotated_bbox=True, override=True)
 
 

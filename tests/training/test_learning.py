@@ -32,7 +32,7 @@ def unseen(draw, count, **options):
 def trained(folder, draw, iters, **settings):
     labels = write_dataset(folder, draw, 80, seed=0)
     result = odtk.train(folder / "m.pth", images=folder / "images", annotations=labels, iters=iters, **settings)
-    return odtk.Detector.load(result.model)
+    return odtk.Detector.load(result.model, score_threshold=0.15)
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +77,15 @@ def test_long_thin_objects_are_not_cut_short(shapes):
 
 @pytest.mark.parametrize("draw", [squares, bars])
 def test_accuracy_has_no_seam_over_a_sweep_of_angles(shapes, draw):
-    sweep = [unseen(draw, 10, angle=np.radians(degrees)) for degrees in range(-90, 91, 15)]
-    means = [matched(shapes, scenes, threshold=0.15)[2].mean() for scenes in sweep]
-    assert min(means) > max(0.65, np.median(means) - 0.08)
+    """A seam would show as wrong angles, lost objects or loose boxes where theta wraps round.
+
+    Bars exactly along an axis have about 0.04 less IoU than others. The median is compared because, in the mean, the
+    two or three bars that any short training misses count for as much again.
+    """
+    medians = []
+    for degrees in range(-90, 90, 15):
+        truth, found, iou, _ = matched(shapes, unseen(draw, 15, angle=np.radians(degrees)), threshold=0.15)
+        assert (iou > 0.5).mean() > 0.85, degrees
+        assert np.percentile(degrees_off(truth, found, np.pi / 2), 80) < 3, degrees
+        medians.append(np.median(iou))
+    assert min(medians) > max(0.75, np.median(medians) - 0.08)

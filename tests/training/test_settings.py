@@ -33,7 +33,12 @@ def test_a_value_becomes_its_settings_type(name, given, wanted):
     [
         *[("resize", 512.5), ("iters", True), ("absolute_angle", 2), ("override", "maybe"), ("jitter", (1, 2, 3))],
         *[("augment", "sideways"), ("angle_encoding", "degrees"), ("logdir", 3), ("seed", -1), ("seed", 2**64)],
-        *[("augment_hue", 400), ("post_metrics", "127.0.0.1:8086"), ("post_metrics", "file:///metrics")],
+        *[
+            ("augment_hue", 400),
+            ("scale", 1e-9),
+            ("post_metrics", "127.0.0.1:8086"),
+            ("post_metrics", "file:///metrics"),
+        ],
     ],
 )
 def test_a_bad_value_is_refused_by_its_keyword_before_any_work(tmp_path, name, value):

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from odtk.data.checks import checked
 from odtk.data.dataset import Dataset
-from odtk.errors import OdtkError, option
 from odtk.formats import match_categories, read_labels, splits_of
 from odtk.spec import ModelSpec
 from odtk.training.settings import TrainingSettings
@@ -18,13 +17,7 @@ def _read(annotations: Path, images: Path, settings: TrainingSettings, split: st
 
 
 def read_training_data(settings: TrainingSettings) -> Dataset:
-    dataset = _read(settings.annotations, settings.images, settings, "train")
-    if settings.rotated_bbox and not dataset.labels.rotated:
-        raise OdtkError(
-            f"{option('rotated_bbox', True)}: the labels in {settings.annotations} have neither angles nor outlines, "
-            "so there is no angle to learn; leave it out to train an axis-aligned model"
-        )
-    return dataset
+    return _read(settings.annotations, settings.images, settings, "train")
 
 
 def read_validation_data(settings: TrainingSettings, spec: ModelSpec) -> Dataset | None:

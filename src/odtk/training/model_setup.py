@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 from torch import nn
 
 from odtk.data.dataset import Dataset
-from odtk.data.scale import choose_scale, image_scales, with_sizes
+from odtk.data.scale import choose_scale, image_scales, measure_resolution, with_sizes
 from odtk.data.statistics import with_pixel_range
 from odtk.errors import OdtkError, option
 from odtk.formats import are_nameless, match_categories, match_names
@@ -18,7 +17,7 @@ from odtk.models.backbones import IMAGENET, RANDOM
 from odtk.models.checkpoint import Checkpoint, load_checkpoint
 from odtk.models.family import DEFAULT_ARCH, FAMILIES, NVIDIA_ARCH, ModelFamily, family_of
 from odtk.models.network import build_body
-from odtk.spec import AnchorSpec, Category, InputSpec, ModelSpec
+from odtk.spec import MIN_SCALE, AnchorSpec, Category, InputSpec, ModelSpec
 from odtk.training.settings import TrainingSettings
 
 _ANCHOR_FIELDS = {  # each setting's field of `AnchorSpec`
@@ -119,8 +118,7 @@ def _resumed(settings: TrainingSettings, dataset: Dataset, source: Checkpoint) -
         raise _cannot_resume("another kind of box")
     if asked.anchors != stored.anchors:
         raise _cannot_resume("other anchors")
-    sets_scale = settings.scale or settings.resize or settings.max_size
-    if sets_scale and not np.allclose(image_scales(dataset, asked.input), image_scales(dataset, stored.input)):
+    if _changes_scale(settings, stored.input, dataset):
         raise _cannot_resume("another input scale")
 
     matches = match_categories(dataset.labels.categories, stored.categories)
@@ -136,6 +134,13 @@ def _resumed(settings: TrainingSettings, dataset: Dataset, source: Checkpoint) -
     if not class_rows or any(each.name not in kept_names and not are_nameless([each]) for each in stored.categories):
         raise _cannot_resume("other classes")
     return StartingModel(spec, dataset, source, True, class_rows)
+
+
+def _changes_scale(settings: TrainingSettings, stored: InputSpec, dataset: Dataset) -> bool:
+    asked = replace(stored, resize=settings.resize or stored.resize, max_size=settings.max_size or stored.max_size)
+    if settings.scale:
+        asked = replace(asked, scale=settings.scale, resize=None)
+    return not np.allclose(image_scales(dataset, asked), image_scales(dataset, stored))
 
 
 def _cannot_resume(difference: str) -> OdtkError:
@@ -164,14 +169,9 @@ def _choose_spec(settings: TrainingSettings, dataset: Dataset, base: ModelSpec |
     if base and base.input.bands != input_spec.bands:
         raise OdtkError(f"the checkpoint takes {base.input.bands} bands, and these images have {input_spec.bands}")
     categories = _categories(settings.classes, dataset)
-    spec = ModelSpec(
+    return ModelSpec(
         arch, backbones, categories, input_spec, rotated, settings.absolute_angle, anchors, voting=family.votes
     )
-    try:
-        msgspec.json.decode(msgspec.json.encode(spec), type=ModelSpec)
-    except msgspec.ValidationError as error:
-        raise OdtkError(f"a model with these settings could not be opened again: {error}") from error
-    return spec
 
 
 def _choose_arch(settings: TrainingSettings, base: ModelSpec | None) -> str:
@@ -209,12 +209,16 @@ def _choose_anchors(settings: TrainingSettings, arch: str, base: ModelSpec | Non
 
 
 def _choose_input(settings: TrainingSettings, dataset: Dataset, family: ModelFamily) -> InputSpec:
-    default = family.default_input
+    default, resolution = family.default_input, measure_resolution(dataset)
     resize = settings.resize or default.resize or (round(sum(settings.jitter) / 2) if settings.jitter else None)
-    if resize and not settings.scale:
+    if settings.scale:  # the same for every image, whatever its size
+        spec = replace(default, scale=settings.scale, resize=None, max_size=settings.max_size)
+        resolution = replace(resolution, resized=False)
+    elif resize:
         spec = replace(default, resize=resize, max_size=settings.max_size or default.max_size)
     else:
-        spec = replace(default, scale=settings.scale or choose_scale(dataset), resize=None, max_size=settings.max_size)
+        spec = replace(default, scale=max(choose_scale(dataset, resolution), MIN_SCALE), max_size=settings.max_size)
+    spec = replace(spec, resolution=resolution)
     return fit_sizes(with_pixel_range(spec, dataset), family, dataset)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 import msgspec
 
 from odtk.errors import OdtkError, option
-from odtk.spec import MAX_RESIZE
+from odtk.spec import MAX_RESIZE, MAX_SCALE, MIN_SCALE
 
 # Every number must be finite, and but for these, zero or more.
 _MAY_BE_NEGATIVE = "augment_free_rotate", "anchor_angles"
@@ -18,7 +18,7 @@ _POSITIVE = (
     *("schedule", "gamma", "anchor_ratios", "anchor_scales"),
 )
 _LIMITS = {
-    "scale": 64,
+    "scale": MAX_SCALE,
     "crop": 8192,
     "classes": 100_000,
     "resize": MAX_RESIZE,
@@ -137,6 +137,8 @@ class TrainingSettings:
             for number in value if isinstance(value, tuple) else [value]:
                 if isinstance(number, int | float):
                     _check_number(field.name, number)
+        if self.scale and self.scale < MIN_SCALE:
+            raise OdtkError(f"{option('scale', self.scale)} is below the limit of {MIN_SCALE:g}")
         for name in _RANGES:
             if (pair := getattr(self, name)) and pair[0] > pair[1]:
                 raise OdtkError(f"{option(name, pair)}: give the lower value first")

@@ -1,8 +1,11 @@
 """Scoring weights during training."""
 
+import math
 from time import monotonic
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from odtk._utils.distributed import World
 from odtk.data.dataset import Dataset
@@ -12,13 +15,25 @@ from odtk.inference.runtimes.torch import TorchRuntime
 from odtk.labels import LabelSet
 from odtk.metrics import average_precision
 from odtk.models.checkpoint import Checkpoint
+from odtk.models.coder import HeadOutputs
 from odtk.spec import FALLBACK_THRESHOLD, SCORING_THRESHOLD
 from odtk.training.history import Score
 
 CHECKED_IMAGES = 2000  # whose sizes are compared with their labels before training
 # Compiling a kernel can use up a short allowance. That must not leave a whole run with a handful of images.
 FEW_IMAGES, GRACE_SECONDS = 32, 10.0
+MAX_REGRESSION = 1e9  # decoding larger outputs would overflow
 THRESHOLD_PRIOR_OBJECTS = 200  # a threshold that was measured on so many objects counts as much as the usual one
+
+
+class _TolerantRuntime(TorchRuntime):
+    """Weights that are about to diverge compute boxes that are not finite. That scores 0, and is no error."""
+
+    def outputs(self, pixels: Tensor) -> HeadOutputs:
+        outputs = super().outputs(pixels)
+        if outputs.regression.abs().max() < MAX_REGRESSION:
+            return outputs
+        return outputs._replace(logits=torch.full_like(outputs.logits, -math.inf))
 
 
 class Validator:
@@ -45,8 +60,8 @@ class Validator:
 
     def _detect_shard(self, checkpoint: Checkpoint, seconds: float) -> dict[int, Detections]:
         # Dropping a CUDA graph can free memory that the graphs of training still use, so validation records none.
-        runtime = TorchRuntime(checkpoint, self.world.device, self.full_precision, cuda_graphs=False)
-        detector = Detector(runtime, SCORING_THRESHOLD)
+        runtime = _TolerantRuntime(checkpoint, self.world.device, self.full_precision, cuda_graphs=False)
+        detector = Detector(runtime, SCORING_THRESHOLD, scaling="training")
         indices = self.order[: self.image_count][self.world.rank :: self.world.size].tolist()
         stream = detector.stream(self.dataset.paths[index] for index in indices)
         found, deadline = {}, None
