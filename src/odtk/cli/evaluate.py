@@ -40,6 +40,6 @@ def evaluate(
     from odtk import formats, metrics
 
     truth = formats.read_labels(annotations, images, box_form=box_form, rotated_bbox=rotated_bbox, split="val")
-    found = formats.read_detections(detections, truth, images, box_form=detections_box_form)
+    found = formats.read_detections(detections, truth, images, detections_box_form=detections_box_form)
     report = metrics.evaluate(truth, found, heading=heading)
     print(json.dumps(report.as_dict(), allow_nan=False) if as_json else report.table())

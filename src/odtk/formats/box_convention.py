@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from odtk.errors import OdtkError, option, uses_command_line_wording
+from odtk.errors import OdtkError, option
 from odtk.formats import box_evidence
 from odtk.formats.box_evidence import FiveNumberBoxes, evenly_spaced
 from odtk.formats.box_forms import FORMS, ODTK, BoxForm
@@ -130,7 +130,7 @@ def infer_form(boxes: FiveNumberBoxes, labels: LabelSet, source: LabelSource, wr
     else:  # angles in degrees that never pass a few are far rarer than radians, so they need evidence of their own
         left = [form for form in left if form.unit == "radians"] or left
     why = f"going by {' and '.join(reasons)}, its boxes {'may not be' if ODTK in left else 'are not'} {ODTK.described}"
-    setting = "box_form" if source.truth is None or not uses_command_line_wording() else "detections_box_form"
+    setting = "box_form" if source.truth is None else "detections_box_form"
     if ODTK in left or _readings_differ(boxes, sample, left):
         choices = " or ".join(option(setting, form.short_name) for form in left)
         has_pixels = source.image_folder or source.truth is not None

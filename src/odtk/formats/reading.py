@@ -36,10 +36,10 @@ def read_labels(
 
 
 def read_detections(
-    path: PathLike, truth: LabelSet, images: PathLike | None = None, *, box_form: str | None = None
+    path: PathLike, truth: LabelSet, images: PathLike | None = None, *, detections_box_form: str | None = None
 ) -> LabelSet:
     """Read scored detections, indexed by the images and categories of `truth`."""
-    _, found = _read(replace(LabelSource.of(path, images, box_form), truth=truth))
+    _, found = _read(replace(LabelSource.of(path, images, detections_box_form), truth=truth))
     check_boxes(found)
     return align_detections(found, truth)
 

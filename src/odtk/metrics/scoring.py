@@ -143,5 +143,5 @@ def evaluate(
     if not isinstance(annotations, LabelSet):
         annotations = read_labels(annotations, images, box_form=box_form, rotated_bbox=rotated_bbox, split="val")
     if not isinstance(detections, LabelSet):
-        detections = read_detections(detections, annotations, images, box_form=detections_box_form)
+        detections = read_detections(detections, annotations, images, detections_box_form=detections_box_form)
     return score(annotations, detections, heading=heading)
