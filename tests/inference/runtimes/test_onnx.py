@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from importlib.util import find_spec
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -68,13 +69,14 @@ def test_smaller_images_run_at_their_own_size_whatever_their_pixels(onnx_file, c
 
 
 def test_cuda_libraries_are_loaded_before_the_session_is_made(monkeypatch):
-    calls, onnxruntime = [], import_onnxruntime()
+    calls, onnxruntime = Mock(), import_onnxruntime()
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: calls.append("preload"))
-    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda _model, _options, chosen: calls.append(len(chosen)))
+    monkeypatch.setattr(onnxruntime, "preload_dlls", calls.preload)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", calls.open)
     open_session(TINY_EXPORT)
     open_session(TINY_EXPORT, "cpu")
-    assert calls == ["preload", 2, 1]
+    assert [name for name, *_ in calls.method_calls] == ["preload", "open", "open"]
+    assert calls.open.call_args_list[0].args[2][0][0] == "CUDAExecutionProvider"
 
 
 def test_a_cut_off_file_and_a_wrong_device(onnx_file, tmp_path):
