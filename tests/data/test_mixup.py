@@ -21,9 +21,9 @@ def test_a_mixup_sample_shows_and_lists_the_objects_of_both(convert):
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_mosaic_lists_what_shows_and_ignores_what_the_seam_cuts(axis):
-    pixels = np.arange(2).reshape(2, 1, 1, 1) * np.ones((30, 30, 1))
-    centres = [np.roll((along, 3), axis) for along in (5, 15, 25)] * 2
-    joined = mosaic(pixels, objects_of(centres, [7, 7, 7, 8, 8, 8], [0, 0, 0, 1, 1, 1]), 0, 1, axis, 15)
+    pixels = np.arange(3).reshape(3, 1, 1, 1) * np.ones((30, 30, 1))
+    centres = [np.roll((along, 3), axis) for along in (5, 15, 25)] * 3
+    joined = mosaic(pixels, objects_of(centres, np.repeat([7, 8, 9], 3), np.repeat([0, 1, 2], 3)), 0, 1, axis, 15)
     target, source = (joined.select(joined.samples == sample) for sample in (0, 1))
     assert (target.boxes[:, axis].tolist(), target.labels.tolist()) == ([5, 15, 15, 25], [7, 7, 8, 8])
     assert target.ignored.tolist() == [False, True, True, False]

@@ -6,6 +6,7 @@ from odtk import OdtkError
 from odtk.models.coder import Targets
 from odtk.models.family import family_of
 from odtk.models.network import Network, build_body
+from odtk.models.transfer import SourceModel
 from odtk.spec import Category, ModelSpec, Size
 
 PIXELS = torch.randint(256, (1, 128, 128, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -41,19 +42,17 @@ def test_the_label_offset_rotates_with_its_sample_and_is_taken_off_the_targets()
 @pytest.mark.parametrize("arch", ["small", "retinanet"])
 def test_transfer_keeps_the_boxes_and_the_scores_of_known_classes(arch):
     source, new = network_of(arch), network_of(arch, "bca")
-    new.body.load_state_dict(
-        family_of(arch).transfer_weights(
-            new.body.state_dict(), new.spec, source.body.state_dict(), source.spec, {0: 1, 2: 0}
-        )
-    )
+    known = SourceModel(source.spec, source.body.state_dict(), {0: 1, 2: 0})
+    new.body.load_state_dict(family_of(arch).transfer_weights(new.body.state_dict(), new.spec, known))
     got, wanted = new(PIXELS), source(PIXELS)
     torch.testing.assert_close((got.logits[..., [2, 0]], got.regression), (wanted.logits, wanted.regression))
     assert got.logits[..., 1].max() < -3
 
 
-def test_retinanets_default_export_holds_any_resized_frame():
+def test_retinanets_default_export_holds_a_resized_video_frame():
     family = family_of("retinanet")
-    assert family.default_export_size(family.default_input) == Size(1408, 1408)
+    assert family.default_export_size(family.default_input) == Size(1408, 1152)
+    assert family.default_export_size(replace(family.default_input, height_width=(1408, 896))) == Size(1152, 1408)
     assert family.default_export_size(replace(family.default_input, resize=None, max_size=None)) == Size(1280, 1280)
 
 

@@ -1,9 +1,9 @@
 """Which classes have no angle.
 
 Storage tanks and coins are labelled with axis-aligned squares, and their boxes must stay so when a sample is rotated.
-Level QR codes have the very same labels, but their boxes must rotate with them. Only the pixels tell the two apart. In
-the corners of its box, a square object has edges that run along the box's sides, or looks as it does further in. A round
-one has diagonal edges there, and then background.
+Level QR codes have the very same labels, but their boxes must rotate with them. Only the pixels tell the two apart.
+In the corners of its box, a square object has edges that run along the box's sides, or looks as it does further in.
+A round one has diagonal edges there, and then background.
 """
 
 import cv2

@@ -13,6 +13,7 @@ from odtk.models.anchor_free.family import AnchorFreeFamily
 from odtk.models.coder import Coder, HeadOutputs, Loss, Targets
 from odtk.models.defaults import RecipeDefaults
 from odtk.models.retinanet.family import RetinaNetFamily
+from odtk.models.transfer import SourceModel
 from odtk.spec import AnchorSpec, InputSpec, ModelSpec, Size
 
 
@@ -52,18 +53,8 @@ class ModelFamily(Protocol):
     def to_training_weights(self, weights: Mapping[str, Tensor], spec: ModelSpec) -> dict[str, Tensor]:
         """The inverse of `to_inference_weights`."""
 
-    def transfer_weights(
-        self,
-        fresh: Mapping[str, Tensor],
-        spec: ModelSpec,
-        source: Mapping[str, Tensor],
-        source_spec: ModelSpec,
-        class_rows: Mapping[int, int],
-    ) -> dict[str, Tensor]:
-        """For fine-tuning: the `fresh` weights, with all of `source` that means the same in the new model.
-
-        `class_rows` gives, for each of the new model's classes that the source knows, its index there.
-        """
+    def transfer_weights(self, fresh: Mapping[str, Tensor], spec: ModelSpec, source: SourceModel) -> dict[str, Tensor]:
+        """For fine-tuning: the `fresh` weights, with all of the source's that mean the same in the new model."""
 
 
 DEFAULT_ARCH = "small"

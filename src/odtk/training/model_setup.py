@@ -17,6 +17,7 @@ from odtk.models.backbones import IMAGENET, RANDOM
 from odtk.models.checkpoint import Checkpoint, load_checkpoint
 from odtk.models.family import DEFAULT_ARCH, FAMILIES, NVIDIA_ARCH, ModelFamily, family_of
 from odtk.models.network import build_body
+from odtk.models.transfer import SourceModel
 from odtk.spec import MIN_SCALE, AnchorSpec, Category, InputSpec, ModelSpec
 from odtk.training.settings import TrainingSettings
 
@@ -52,7 +53,9 @@ class StartingModel:
             if name not in source.weights or source.weights[name].shape[1:] != value.shape[1:]:
                 raise OdtkError(f"the checkpoint's layers differ from those that odtk and timm build today, at {name}")
         weights = family.to_training_weights(source.weights, source.spec)
-        body.load_state_dict(family.transfer_weights(fresh, self.spec, weights, source.spec, self.class_rows))
+        body.load_state_dict(
+            family.transfer_weights(fresh, self.spec, SourceModel(source.spec, weights, self.class_rows))
+        )
         return body
 
 

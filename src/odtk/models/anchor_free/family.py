@@ -12,6 +12,7 @@ from odtk.models.anchor_free.voting import Voting
 from odtk.models.backbones import Backbone
 from odtk.models.coder import HeadOutputs, Loss, Targets
 from odtk.models.defaults import RecipeDefaults
+from odtk.models.transfer import SourceModel
 from odtk.spec import AnchorSpec, InputSpec, ModelSpec, Size
 
 # Temperature scaling: class logits are multiplied by this on saving. Their ranking does not change. The focal loss
@@ -70,25 +71,18 @@ class AnchorFreeFamily:
     def to_training_weights(self, weights: Mapping[str, Tensor], spec: ModelSpec) -> dict[str, Tensor]:
         return _with_outputs_changed(weights, len(spec.categories), 1 / LOGIT_GAIN, -weights["label_offset"])
 
-    def transfer_weights(
-        self,
-        fresh: Mapping[str, Tensor],
-        spec: ModelSpec,
-        source: Mapping[str, Tensor],
-        source_spec: ModelSpec,
-        class_rows: Mapping[int, int],
-    ) -> dict[str, Tensor]:
+    def transfer_weights(self, fresh: Mapping[str, Tensor], spec: ModelSpec, source: SourceModel) -> dict[str, Tensor]:
         """An output layer has a row for each class, then the regression rows. Those that both models have are kept."""
-        classes, source_classes = len(spec.categories), len(source_spec.categories)
-        shared = min(CellCoder(each).regression_size for each in (spec, source_spec))
-        rows = dict(class_rows) | {classes + output: source_classes + output for output in range(shared)}
+        classes, source_classes = len(spec.categories), len(source.spec.categories)
+        shared = min(CellCoder(each).regression_size for each in (spec, source.spec))
+        rows = dict(source.class_rows) | {classes + output: source_classes + output for output in range(shared)}
         weights = dict(fresh)
         for name, value in fresh.items():
             if name.startswith("outputs."):
                 weights[name] = value.clone()
-                weights[name][list(rows)] = source[name][list(rows.values())]
+                weights[name][list(rows)] = source.weights[name][list(rows.values())]
             else:
-                weights[name] = source[name]
+                weights[name] = source.weights[name]
         return weights
 
 

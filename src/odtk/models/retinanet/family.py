@@ -10,6 +10,7 @@ from odtk.models.defaults import RecipeDefaults
 from odtk.models.retinanet.anchors import AnchorCoder
 from odtk.models.retinanet.loss import retinanet_loss
 from odtk.models.retinanet.model import RetinaNet
+from odtk.models.transfer import SourceModel
 from odtk.spec import AnchorSpec, InputSpec, ModelSpec, Size
 
 NVIDIA_EXPORT_SIDE = 1280
@@ -48,9 +49,12 @@ class RetinaNetFamily:
         return None
 
     def default_export_size(self, spec: InputSpec) -> Size:
-        """NVIDIA's square, enlarged where a resized image would not fit in it: a 16:9 frame becomes 1333 wide."""
-        side = spec.padded(max(NVIDIA_EXPORT_SIDE, (spec.resize and spec.max_size) or 0))
-        return Size(side, side)
+        """NVIDIA's square, or where a resized 16:9 frame is wider than that, an oblong of at most the same area."""
+        if not (spec.resize and spec.max_size and spec.max_size > NVIDIA_EXPORT_SIDE):
+            return Size(NVIDIA_EXPORT_SIDE, NVIDIA_EXPORT_SIDE)
+        long = spec.padded(spec.max_size)
+        short = max(NVIDIA_EXPORT_SIDE**2 // long // spec.multiple * spec.multiple, spec.padded(spec.resize))
+        return Size(short, long) if spec.size.height > spec.size.width else Size(long, short)
 
     def loss(self, outputs: HeadOutputs, targets: Targets, spec: ModelSpec) -> Loss:
         return retinanet_loss(outputs, targets, AnchorCoder(spec))
@@ -63,16 +67,9 @@ class RetinaNetFamily:
 
     to_training_weights = to_inference_weights
 
-    def transfer_weights(
-        self,
-        fresh: Mapping[str, Tensor],
-        spec: ModelSpec,
-        source: Mapping[str, Tensor],
-        source_spec: ModelSpec,
-        class_rows: Mapping[int, int],
-    ) -> dict[str, Tensor]:
+    def transfer_weights(self, fresh: Mapping[str, Tensor], spec: ModelSpec, source: SourceModel) -> dict[str, Tensor]:
         """The last layers are kept only if the anchors are the same, and of the class layer only the known classes."""
-        same_anchors = _anchor_layout(spec) == _anchor_layout(source_spec)
+        same_anchors = _anchor_layout(spec) == _anchor_layout(source.spec)
         weights = dict(fresh)
         for name, value in fresh.items():
             layer = name.rpartition(".")[0]
@@ -81,10 +78,10 @@ class RetinaNetFamily:
             if layer == CLASS_OUTPUT_LAYER:  # it has a row for each anchor and class, in that order
                 weights[name] = value.clone()
                 by_anchor = weights[name].unflatten(0, (-1, len(spec.categories)))
-                source_by_anchor = source[name].unflatten(0, (-1, len(source_spec.categories)))
-                by_anchor[:, list(class_rows)] = source_by_anchor[:, list(class_rows.values())]
+                source_by_anchor = source.weights[name].unflatten(0, (-1, len(source.spec.categories)))
+                by_anchor[:, list(source.class_rows)] = source_by_anchor[:, list(source.class_rows.values())]
             else:
-                weights[name] = source[name]
+                weights[name] = source.weights[name]
         return weights
 
 
