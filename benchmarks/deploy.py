@@ -84,16 +84,16 @@ def accuracy(model: Path, data: Path, folder: Path) -> None:
     print_table(["SSDD test", "AP", "Lost"], rows)
 
 
-def _peer_exports(folder: Path, image: np.ndarray) -> dict[str, Path]:
+def _yolo_exports(folder: Path, image: np.ndarray) -> dict[str, Path]:
     """Made only where they are missing. Its calibration would fetch a font, and OpenVINO's would report usage."""
     (folder / "Ultralytics").mkdir(exist_ok=True)
     (folder / "Ultralytics" / "Arial.ttf").touch()
     os.environ["YOLO_CONFIG_DIR"] = str(folder)
     sys.modules.setdefault("openvino_telemetry", None)
-    write_image(folder / "peer" / "images" / "0.png", image)
-    (folder / "peer" / "labels").mkdir(exist_ok=True)
-    (folder / "peer" / "labels" / "0.txt").write_text("0 0.1 0.1 0.2 0.1 0.2 0.2 0.1 0.2\n")
-    data = folder / "peer" / "data.yaml"
+    write_image(folder / "yolo" / "images" / "0.png", image)
+    (folder / "yolo" / "labels").mkdir(exist_ok=True)
+    (folder / "yolo" / "labels" / "0.txt").write_text("0 0.1 0.1 0.2 0.1 0.2 0.2 0.1 0.2\n")
+    data = folder / "yolo" / "data.yaml"
     data.write_text(json.dumps({"path": str(data.parent), "train": "images", "val": "images", "names": ["ship"]}))
     int8, paths = {"quantize": 8, "data": str(data)}, {}
     for name, ending, options in (
@@ -111,7 +111,7 @@ def _peer_exports(folder: Path, image: np.ndarray) -> dict[str, Path]:
 def speed(model: Path, data: Path, folder: Path) -> None:
     image = mosaic(data / "images")
     theirs = {
-        name: partial(peer(path).predict, image, imgsz=SIDE) for name, path in _peer_exports(folder, image).items()
+        name: partial(peer(path).predict, image, imgsz=SIDE) for name, path in _yolo_exports(folder, image).items()
     }
     fp32 = export(model, folder / "fp32.onnx", size=SIDE).path
     int8 = export(model, folder / "int8.onnx", size=SIDE, calibration_batches=1, **_int8(data, folder)).path
@@ -122,9 +122,9 @@ def speed(model: Path, data: Path, folder: Path) -> None:
         "OpenVINO, INT8": odtk.Detector.load(int8, device="openvino", scaling="pixels"),
     }
     times = interleaved(
-        {name: partial(each, image) for name, each in ours.items()} | {f"peer {k}": v for k, v in theirs.items()}
+        {name: partial(each, image) for name, each in ours.items()} | {f"yolo {k}": v for k, v in theirs.items()}
     )
-    pairs = {name: (times[name], times[f"peer {name}"]) for name in ours}
+    pairs = {name: (times[name], times[f"yolo {name}"]) for name in ours}
     pairs["The fastest of each"] = tuple(map(min, zip(*pairs.values(), strict=True)))
     rows = [[name, duration(mine), duration(other), f"{other / mine:.1f}x"] for name, (mine, other) in pairs.items()]
     print_table(

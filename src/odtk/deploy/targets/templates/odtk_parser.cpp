@@ -10,7 +10,7 @@
 
 namespace {
 
-constexpr float kQuarterTurn = 1.57079632679f;
+constexpr float kRightAngle = 1.57079632679f;
 
 template <typename T>
 const T* find(const std::vector<NvDsInferLayerInfo>& layers, const char* name, NvDsInferDataType type) {
@@ -37,9 +37,9 @@ bool parse(const std::vector<NvDsInferLayerInfo>& layers, const NvDsInferParseDe
         // nvinfer shifts or crops a box that would cross the frame without its rotation, so use the smallest angle.
         // With a heading the angle points at the front, and must stay.
         if (!heading) {
-            const long turns = std::lround(angle / kQuarterTurn);
-            angle -= turns * kQuarterTurn;
-            if (turns % 2) std::swap(width, height);
+            const long right_angles = std::lround(angle / kRightAngle);
+            angle -= right_angles * kRightAngle;
+            if (right_angles % 2) std::swap(width, height);
         }
         NvDsInferObjectDetectionInfo object{};
         object.classId = label;
