@@ -50,7 +50,7 @@ def _large_iou(name: str, a: torch.Tensor, b: torch.Tensor) -> Row:
 
 def rows(small: float, cpp: float) -> Iterator[Row]:
     """`small` and `cpp` are the times of IoU 20 x 900 on the GPU and in torchvision on one core."""
-    from odtk.geometry._kernels.gpu import nms_mask
+    from odtk.geometry.gpu import nms_mask
 
     yield (
         "GPU: IoU 20 × 900, kernel time",

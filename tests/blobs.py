@@ -19,7 +19,7 @@ class Blobs:
             capacity,
             batch_pixels,
         )
-        self.min_score_threshold = 0.0
+        self.tile_size, self.min_score_threshold = self.fixed_size or Size(2048, 2048), 0.0
         self.shapes, self.last = [], None
 
     def __call__(self, pixels, score_threshold, sizes=None):

@@ -7,6 +7,7 @@ import pytest
 import odtk
 from odtk.cli import main
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # for tests that import ONNX Runtime themselves
 DATA = Path(os.environ.get("ODTK_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 

@@ -79,7 +79,9 @@ def image_scales(dataset: Dataset, spec: InputSpec) -> np.ndarray:
     sizes = dataset.sizes.tolist()
     if spec.resolution and spec.resolution.metres_per_pixel:
         metres = [_ground_resolution(path, path.stat().st_mtime_ns) for path in dataset.paths]
-        return np.array([spec.scale_for(*size, each) for size, each in zip(sizes, metres, strict=True)])
+        return np.array(
+            [spec.scale_for(width, height, each) for (width, height), each in zip(sizes, metres, strict=True)]
+        )
     return np.array([spec.scale_for(*size) for size in sizes])
 
 

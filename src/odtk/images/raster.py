@@ -53,9 +53,9 @@ class _Page:
         page = self._page
         height, width, bands = rows.stop - rows.start, columns.stop - columns.start, self._planes * self._samples
         check_fits_in_memory(self._name, width, height, height * width * bands * page.dtype.itemsize)
-        if (height, width) == (self._height, self._width):
+        if (height, width) == (self._height, self._width) and all(page.dataoffsets) and all(page.databytecounts):
             with decoding(self._name):
-                whole = page.asarray(squeeze=False, fillvalue=self._fill, lock=self._lock)
+                whole = page.asarray(squeeze=False, lock=self._lock)
             return np.moveaxis(whole[:, 0], 0, 2).reshape(height, width, bands)
         pixels = np.empty((height, width, self._planes, self._samples), page.dtype)
         if page.is_final:

@@ -99,7 +99,3 @@ def run_in_batches[T](
             yield pop_first()
     while queue:
         yield pop_first()
-
-
-def padded(pixels: np.ndarray, spec: InputSpec, height_width: tuple[int, int]) -> np.ndarray:
-    return letterbox(pixels, spec, Size(*height_width[::-1]))

@@ -37,8 +37,7 @@ class Predictor:
 
     def __init__(self, runtime: Runtime, spec: ModelSpec, score_threshold: float, batch_size: int | None) -> None:
         self._runtime, self._spec, self._score_threshold, self._batch_size = runtime, spec, score_threshold, batch_size
-        side = 1280 if spec.anchors else 2048
-        self._tile = runtime.fixed_size or Size(side, side)
+        self._tile = runtime.tile_size
         # How many pixels may wait to be decoded, and how many for their batch.
         self.pixel_budget = max(4 * runtime.batch_pixels, _MIN_PIXEL_BUDGET, (batch_size or 0) << 20)
 

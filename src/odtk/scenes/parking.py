@@ -8,7 +8,7 @@ import numpy as np
 
 from odtk.scenes import sprites
 from odtk.scenes.dataset import Scene, with_classes
-from odtk.scenes.paint import flat, smooth_noise, paste, to_pixels
+from odtk.scenes.paint import flat, paste, smooth_noise, to_pixels
 
 Box = tuple[float, float, float, float, float]
 

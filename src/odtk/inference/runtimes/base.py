@@ -26,6 +26,7 @@ class CapacityReached(OdtkError):
 class Runtime(Protocol):
     spec: ModelSpec
     fixed_size: Size | None  # the only size it takes; None for any multiple of spec.input.multiple
+    tile_size: Size  # an image that is larger after scaling is cut into tiles
     min_score_threshold: float  # an exported graph drops the boxes at or below this score
     batch_pixels: int  # how many pixels a call should hold, over all its images, to run fastest
 

@@ -128,6 +128,7 @@ class ExportedRuntime(ABC):
         guard_thread_pools()
         self.info, self.spec = info, info.spec
         self.fixed_size: Size | None = info.size
+        self.tile_size = info.size
         self.min_score_threshold = info.score_threshold
         self.batch_pixels = _GPU_BATCH_PIXELS if on_gpu else _CPU_BATCH_PIXELS
 

@@ -15,6 +15,7 @@ from odtk.detections import Detections
 from odtk.geometry import nms
 from odtk.models.checkpoint import Checkpoint
 from odtk.models.coder import HeadOutputs
+from odtk.models.family import family_of
 from odtk.models.optimize.fold import FoldedBody
 from odtk.models.optimize.fuse import fuse
 from odtk.models.postprocess import logit_of, select_candidates
@@ -57,6 +58,8 @@ class TorchRuntime:
     ) -> None:
         guard_thread_pools()
         self.spec, self.device = checkpoint.spec, parse_device(device)
+        side = family_of(self.spec).tile_size
+        self.tile_size = Size(side, side)
         self.dtype = torch.float32 if full_precision else _fastest_dtype(self.device)
         self.batch_pixels = CPU_BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS
         self.network = checkpoint.network().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
