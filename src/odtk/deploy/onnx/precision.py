@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from odtk.deploy.onnx.builder import Graph, Value, as_model
+from odtk.inference.runtimes.onnx import import_onnxruntime
 
 _KEEPS_RANGE = ("Resize", "MaxPool")  # they only move values
 _INT8_MAX, _UINT8_MAX = 127, 255
@@ -25,6 +26,7 @@ class Range(NamedTuple):
 
 def to_float16(body: onnx.GraphProto) -> onnx.GraphProto:
     """The whole body, from its input to its outputs."""
+    import_onnxruntime()
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     return convert_float_to_float16(as_model(body), disable_shape_infer=True, op_block_list=[]).graph
