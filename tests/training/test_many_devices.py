@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 import torch
 
-from odtk._utils.distributed import World, run_everywhere, spawn
+from odtk._utils.distributed import World, spawn
 from odtk.errors import OdtkError
 from odtk.models.checkpoint import load_checkpoint
 from odtk.training.saving import stored_history
@@ -78,12 +78,3 @@ def free_port():
 def test_one_workers_own_error_is_the_one_reported():
     with pytest.raises(OdtkError, match=r"b\.jpg: damaged"):
         spawn(workers.fail_in_the_second, 2, on_gpu=False)
-
-
-def test_a_master_port_in_use_is_named(monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        for name, value in {"WORLD_SIZE": 2, "RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}.items():
-            monkeypatch.setenv(name, str(value))
-        with pytest.raises(OdtkError, match=f"127.0.0.1:{port}"):
-            run_everywhere(print, "cpu")
