@@ -145,7 +145,8 @@ def test_sizes_past_the_limits_are_refused_under_a_memory_cap(folder):
     with Path("huge.json").open("wb") as file:
         file.write(b'{"images": [')
         file.truncate(3 << 30)
-    Path("deep.json").write_text('{"images": [], "info": ' + "[" * 200_000)
+    # Python limits recursion in C by the size of the stack, which holds some hundred thousand levels of JSON.
+    Path("deep.json").write_text('{"images": [], "info": ' + "[" * 5_000_000)
     header = b"IHDR" + struct.pack(">IIBBBBB", 90_000, 90_000, 8, 2, 0, 0, 0)
     picture = Path("photo.png").read_bytes()
     Path("huge.png").write_bytes(picture[:12] + header + struct.pack(">I", zlib.crc32(header)) + picture[33:])

@@ -69,7 +69,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: PathLike) -> None:
     content = io.BytesIO()  # torch's own file writer hides the reason when a disk is full
     torch.save(fields, content)
     with replacing(path) as scratch:
-        scratch.write_bytes(content.getbuffer())
+        scratch.write_bytes(content.getvalue())
 
 
 def load_checkpoint(path: PathLike) -> Checkpoint:

@@ -87,8 +87,12 @@ def test_eight_clients_get_the_local_answers_and_a_corrupt_image_fails_alone(ser
         send = (lambda file: post(server[0], file)) if index % 2 else (lambda file: ask(client, "cars", file))
         file = paths[index].read_bytes()
         first = send(file)
-        with pytest.raises((urllib.error.HTTPError, grpc.InferenceServerException), match=r"400|INVALID_ARGUMENT"):
+        with pytest.raises(
+            (urllib.error.HTTPError, grpc.InferenceServerException), match=r"400|INVALID_ARGUMENT"
+        ) as refusal:
             send(file[:200] if index % 4 < 2 else b"")
+        if isinstance(refusal.value, urllib.error.HTTPError):
+            refusal.value.close()
         return first, send(file)
 
     with ThreadPoolExecutor(8) as pool:
