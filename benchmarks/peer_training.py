@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.accuracy import DATA, ROWS, referee
+from benchmarks.accuracy import DATA, referee
 from benchmarks.peer import peer, use_all_cores
 from benchmarks.timing import print_table
 from odtk.formats import read_labels, write_labels
@@ -53,7 +53,7 @@ def main() -> None:
         model.add_callback("on_train_start", lambda _: use_all_cores())
         quiet = {"val": False, "plots": False, "project": str(folder), "cache": "ram"}
         model.train(data=str(lay_out(folder)), time=given.minutes / 60, imgsz=SIZE, device="cpu", **quiet)
-        for split, _ in ROWS["ssdd"]:
+        for split in ("test", "test_inshore"):
             figures = referee(SSDD / f"{split}.json", detect(model, split, folder / f"{split}.json"))
             rows.append([split, figures["AP50"], figures["AP"], figures["AP75"]])
     print_table(["Split", "AP50", "AP", "AP75"], rows)

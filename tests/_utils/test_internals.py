@@ -35,14 +35,14 @@ def test_importing_it_imports_neither_library():
 def test_foreach(state, monkeypatch):
     if state != "as installed":
         monkeypatch.setattr(torch, "foreach", None, raising=False)
-    for name in ("_foreach_copy_", "_foreach_lerp_", "_foreach_sub_"):
+    for name in ("_foreach_copy_", "_foreach_sub_"):
         if state == "changed":
             monkeypatch.setattr(torch, name, takes_no_arguments)
         elif state == "gone":
             monkeypatch.delattr(torch, name)
     targets = [torch.zeros(2), torch.zeros(1)]
     internals.foreach_copy_(targets, [torch.tensor([4.0, 8.0]), torch.tensor([12.0])])
-    internals.foreach_lerp_(targets, [torch.zeros(2), torch.zeros(1)], 0.25)
+    internals.foreach_sub_(targets, [each.clone() for each in targets], alpha=0.25)
     internals.foreach_sub_(targets, [torch.ones(2), torch.ones(1)], alpha=2)
     internals.foreach_copy_([], [])
     assert [each.tolist() for each in targets] == [[1, 4], [7]]

@@ -5,8 +5,8 @@ import torch
 
 from odtk import OdtkError
 from odtk.detections import Category
-from odtk.models.anchor_free.model import PRESETS
 from odtk.models.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from odtk.models.family import family_of
 from odtk.models.network import Network, build_body
 from odtk.models.optimize.fold import fold_layers
 from odtk.spec import InputSpec, ModelSpec
@@ -17,7 +17,7 @@ STORED = Path(__file__).parents[1] / "stored" / "checkpoint-1.pth"
 @pytest.mark.parametrize(
     ("arch", "backbone", "folds"),
     [
-        ("small", PRESETS["small"].backbone, True),
+        ("small", family_of("small").default_backbone, True),
         ("large", "resnet18", True),
         ("small", "mobilenetv3_small_100", False),
     ],

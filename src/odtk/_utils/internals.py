@@ -20,11 +20,6 @@ def foreach_copy_(targets: Sequence["Tensor"], sources: Sequence["Tensor"]) -> N
     _foreach("copy_", targets, sources)
 
 
-def foreach_lerp_(targets: Sequence["Tensor"], ends: Sequence["Tensor"], weight: float) -> None:
-    """`target.lerp_(end, weight)` for each pair, in few kernel launches."""
-    _foreach("lerp_", targets, ends, weight)
-
-
 def foreach_sub_(targets: Sequence["Tensor"], others: Sequence["Tensor"], alpha: float = 1.0) -> None:
     """`target.sub_(other, alpha=alpha)` for each pair, in few kernel launches."""
     _foreach("sub_", targets, others, alpha=alpha)

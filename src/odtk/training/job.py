@@ -24,7 +24,7 @@ from odtk.data.sampler import Sampler
 from odtk.errors import OdtkError, option
 from odtk.models.family import family_of
 from odtk.models.network import Network
-from odtk.models.optimize.fold import list_steps
+from odtk.models.optimize.fold import fold_layers
 from odtk.spec import ModelSpec
 from odtk.training.budget import Budget
 from odtk.training.datasets import read_training_data
@@ -83,7 +83,7 @@ def train_in_process(path: Path, settings: TrainingSettings, started: float, wor
         body = model.build_body(settings.backbone_weights)
         is_foreign_file = model.resumes and model.source is not None and model.source.training is None
         record = split.earlier.after(split.training, split.held_out)
-        writer = CheckpointWriter(path, spec, list_steps(body), record, keep_original=is_foreign_file)
+        writer = CheckpointWriter(path, spec, fold_layers(body), record, keep_original=is_foreign_file)
         stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=not settings.full_precision))
         learner = Learner(Network(spec, body), recipe, world, settings.full_precision)
         metric_loggers = (

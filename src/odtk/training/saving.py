@@ -16,7 +16,7 @@ from torch import Tensor
 from odtk._utils.atomic import replacing
 from odtk.data.split import SplitRecord
 from odtk.models.checkpoint import Checkpoint, save_checkpoint
-from odtk.models.optimize.fold import Step
+from odtk.models.optimize.fold import FoldedLayer
 from odtk.spec import ModelSpec
 from odtk.training.curves import is_our_chart, save_curves
 from odtk.training.history import History
@@ -49,13 +49,13 @@ def _path_beside(model: Path, label: str, suffix: str, is_ours: Callable[[Path],
 class CheckpointWriter:
     path: Path
     spec: ModelSpec
-    steps: list[Step] | None
+    layers: list[FoldedLayer] | None
     split: SplitRecord
     keep_original: bool = False  # the file at `path` is not one of ours, so it is copied before it is replaced
 
     def checkpoint(self, weights: Weights) -> Checkpoint:
         """One for inference alone."""
-        return Checkpoint(self.spec, weights, self.steps)
+        return Checkpoint(self.spec, weights, self.layers)
 
     def save(self, weights: Weights, history: History, learner_state: dict[str, Any]) -> None:
         """`weights` are those for inference: the best so far, or the latest until there is a score."""
@@ -68,7 +68,7 @@ class CheckpointWriter:
             "history": msgspec.json.encode(history).decode(),
             "split": {name: torch.from_numpy(hashes) for name, hashes in vars(self.split).items()},
         }
-        save_checkpoint(Checkpoint(spec, weights, self.steps, training), self.path)
+        save_checkpoint(Checkpoint(spec, weights, self.layers, training), self.path)
 
     def save_curves(self, history: History) -> None:
         save_curves(history, _path_beside(self.path, "curves", ".png", is_our_chart))

@@ -10,7 +10,7 @@ from odtk.geometry import box_iou, paired_iou
 from odtk.models.backbones import NVIDIA_NAMES
 from odtk.models.coder import IGNORE, Targets
 from odtk.models.network import build_body
-from odtk.models.optimize.fold import list_steps
+from odtk.models.optimize.fold import fold_layers
 from odtk.models.retinanet.anchors import STRIDES, AnchorCoder
 from odtk.models.retinanet.loss import focal_loss, retinanet_loss
 from odtk.models.retinanet.matcher import match
@@ -57,7 +57,7 @@ def test_every_backbone_is_torchvisions_and_folds(name):
         theirs = get_model("mobilenet_v2" if name == "MobileNetV2FPN" else name.removesuffix("FPN").lower())
     shapes = [each.shape for each in ours.parameters()]
     assert shapes == [each.shape for each in theirs.parameters()][: len(shapes)]
-    assert list_steps(ours)
+    assert fold_layers(ours)
 
 
 def test_batch_norm_is_frozen_and_every_other_layer_learns():

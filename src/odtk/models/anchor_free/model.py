@@ -1,7 +1,6 @@
 """The layers of the default, anchor-free model: a backbone, a top-down neck and a small head for each level."""
 
 import math
-from types import SimpleNamespace
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +9,6 @@ from odtk.models.anchor_free.coder import STRIDES
 from odtk.models.backbones import Backbone
 
 OBJECT_PRIOR = 0.005  # the sum of a location's class scores before training
-
-PRESETS = {
-    "small": SimpleNamespace(backbone="mobilenetv4_conv_small.e2400_r224_in1k"),
-    "large": SimpleNamespace(backbone="resnet34.a1_in1k"),
-}
 
 
 def _conv_norm(inputs: int, outputs: int, kernel_size: int, relu: bool = True) -> nn.Sequential:

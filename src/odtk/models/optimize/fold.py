@@ -208,8 +208,3 @@ class FoldedBody(nn.Module):
                 case "relu6":
                     maps[number] = F.relu6(inputs[0])
         return [maps[source] for source in self.layers[-1].inputs]
-
-
-# Until their importers have switched.
-Step = FoldedLayer
-list_steps = fold_layers
