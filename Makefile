@@ -9,6 +9,9 @@ BIN = .venv-3.14/bin
 QUICK_TESTS = tests/geometry/test_ops.py tests/formats/test_writing.py tests/metrics tests/images tests/stored \
 	tests/inference/test_scaling.py tests/training/test_job.py
 
+# The test environments compile only the modules that they import, so those must be allowed to stay compiled.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-3.15 gpu
 .PRECIOUS: .venv-%/bin/pip
 

@@ -43,7 +43,7 @@ class Agreement:
 
 def compare(reference: Runtime, export: ExportedRuntime, samples: Iterable[NetworkInput]) -> Agreement:
     threshold = export.min_score_threshold
-    confident = min(2 * threshold, (1 + threshold) / 2)
+    high_score = min(2 * threshold, (1 + threshold) / 2)
     images, ious, gaps = 0, [np.empty(0)], [np.empty(0)]
     for sample in samples:
         try:
@@ -54,7 +54,7 @@ def compare(reference: Runtime, export: ExportedRuntime, samples: Iterable[Netwo
         (expected,) = reference(sample.pixels[None, :height, :width].copy(), threshold)
         images += 1
         for first, second in ((expected, exported), (exported, expected)):
-            iou, gap = _nearest(first[first.scores > confident], second)
+            iou, gap = _nearest(first[first.scores > high_score], second)
             ious.append(iou)
             gaps.append(gap)
     return Agreement(images, np.concatenate(ious), np.concatenate(gaps))

@@ -24,8 +24,11 @@ def find_outside_boxes(labels: LabelSet, sizes: np.ndarray) -> OutsideBoxes:
     """
     sizes = sizes[labels.image_index]
     counted = ~(labels.crowd | labels.ignore) & (labels.boxes[:, 2:4].min(1) > 0) & sizes.all(1)
-    image_boxes = np.column_stack([sizes / 2, sizes, np.zeros(len(sizes))])
-    outside = counted & (paired_iou(labels.boxes, image_boxes, over="first") == 0)
+    centres = labels.boxes[:, :2]
+    outside = counted & ((centres < 0) | (centres > sizes)).any(1)
+    if outside.any():  # most label sets are spared loading the IoU kernel
+        image_boxes = np.column_stack([sizes / 2, sizes, np.zeros(len(sizes))])
+        outside[outside] = paired_iou(labels.boxes[outside], image_boxes[outside], over="first") == 0
     outside_by_image, counted_by_image = (np.bincount(labels.image_index, each) for each in (outside, counted))
     mostly_outside = (outside_by_image > 1) & (outside_by_image >= counted_by_image / 2)
     misplaced = outside & mostly_outside[labels.image_index]

@@ -15,7 +15,7 @@ MIN_AREA_RATIO = 0.6
 CELL_SIDE = 8.0  # a cell is left out of the loss if a square of this side at its centre touches an ignored region
 
 
-class Matches(NamedTuple):
+class AnchorMatches(NamedTuple):
     images: Tensor  # (M,): for each anchor that learns an object, its image...
     anchors: Tensor  # ...its index there...
     objects: Tensor  # ...and the object's row in the targets
@@ -52,7 +52,7 @@ def _cells_clear_of(regions: Tensor, anchors: Tensor, anchors_per_cell: int) -> 
     return best_matches(cells, regions)[0] == 0
 
 
-def match(anchors: Tensor, first_cell: Tensor, targets: Targets, batch: int, ious: tuple[float, float]) -> Matches:
+def match(anchors: Tensor, first_cell: Tensor, targets: Targets, batch: int, ious: tuple[float, float]) -> AnchorMatches:
     """Match (K, 5) anchors, which repeat the shapes of a cell like `first_cell`, in each of `batch` images.
 
     An anchor is background below the first of `ious`, and learns an object from the second. Every object also takes
@@ -83,4 +83,4 @@ def match(anchors: Tensor, first_cell: Tensor, targets: Targets, batch: int, iou
         background[image].view(len(clear), -1).logical_and_(clear[:, None])
     in_image, anchor = foreground.nonzero(as_tuple=True)
     row = to_device(rows)[to_device(starts)[in_image] + best_object[in_image, anchor]]
-    return Matches(in_image, anchor, row, background | foreground)
+    return AnchorMatches(in_image, anchor, row, background | foreground)
