@@ -91,7 +91,17 @@ def draw_boxes(
     """
     if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3:
         raise OdtkError(f"the picture must be (H, W, 3) uint8, not {rgb.shape} {rgb.dtype}")
-    picture = rgb.copy()
+    return _add_boxes(rgb.copy(), boxes, labels, captions, heading)
+
+
+def _add_boxes(
+    picture: np.ndarray,
+    boxes: np.ndarray,
+    labels: np.ndarray | Sequence[int] | None,
+    captions: Sequence[str] | None,
+    heading: bool,
+) -> np.ndarray:
+    """Draw on `picture` itself, and return it."""
     if not len(boxes):
         return picture
     boxes = np.asarray(boxes, np.float64)
@@ -137,8 +147,8 @@ def draw_objects(
     captions = [f"{name_of[label]} {score:.2f}" for label, score in zip(labels.tolist(), scores, strict=True)]
     caption_area = _CHARACTER_AREA * _thickness(rgb) * sum(map(len, captions))
     if caption_area < _MAX_CAPTION_COVERAGE * rgb.shape[0] * rgb.shape[1]:
-        return draw_boxes(rgb, boxes, labels, captions, heading)
-    picture = draw_boxes(rgb, boxes, labels, heading=heading)
+        return _add_boxes(rgb, boxes, labels, captions, heading)
+    picture = _add_boxes(rgb, boxes, labels, None, heading)
     bottom = len(picture)
     for label in sorted(name_of, reverse=True):
         bottom -= add_caption(picture, f"{name_of[label]}: {(labels == label).sum()}", 0, bottom, colour_of(label))
@@ -154,24 +164,25 @@ def crop_boxes(image: Image, boxes: np.ndarray, heading: bool = False) -> list[n
     if not len(boxes):
         return []
     with open_image(image) as reader:
-        return [_crop(reader, box, heading) for box in boxes]
+        corners = to_corners(boxes)
+        starts = np.clip(np.floor(corners.min(1)) - _CROP_MARGIN, 0, np.subtract(reader.size, 1)).astype(int)
+        ends = np.clip(np.ceil(corners.max(1)) + _CROP_MARGIN, starts + 1, reader.size).astype(int)
+        windows = map(Window._make, np.c_[starts, ends - starts].tolist())
+        return [_crop(reader, window, box, heading) for window, box in zip(windows, boxes, strict=True)]
 
 
-def _crop(reader: ImageReader, box: np.ndarray, heading: bool) -> np.ndarray:
+def _crop(reader: ImageReader, window: Window, box: np.ndarray, heading: bool) -> np.ndarray:
     x, y, width, height, theta = box.tolist()
     if not heading and theta:
         if height > width:
             width, height, theta = height, width, theta + math.pi / 2
         theta = float(wrap_angle(np.array(theta), math.pi))
-    corners = to_corners(box)
-    start = np.clip(np.floor(corners.min(0)) - _CROP_MARGIN, 0, np.subtract(reader.size, 1)).astype(int)
-    end = np.clip(np.ceil(corners.max(0)) + _CROP_MARGIN, start + 1, reader.size).astype(int)
-    pixels, nodata = reader.read_with_mask(Window(*start.tolist(), *(end - start).tolist()))
+    pixels, nodata = reader.read_with_mask(window)
     if nodata is not None:
         pixels = np.where(nodata[..., None], 0, pixels)
     size = np.clip(np.rint([width, height]), 1, 2 * math.hypot(*reader.size)).astype(int)
     rotation = np.array([[math.cos(theta), -math.sin(theta)], [math.sin(theta), math.cos(theta)]])
     # From the crop's pixels to the window's. OpenCV's pixel centres are whole numbers.
-    affine = np.c_[rotation, (x, y) - start - 0.5 - rotation @ (size - 1) / 2]
+    affine = np.c_[rotation, (x - window.left - 0.5, y - window.top - 0.5) - rotation @ (size - 1) / 2]
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return map_bands(lambda bands: cv2.warpAffine(bands, affine, size.tolist(), flags=flags), pixels)

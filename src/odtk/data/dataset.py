@@ -13,9 +13,9 @@ from odtk._utils.atomic import PathLike
 from odtk.errors import OdtkError
 from odtk.formats import where
 from odtk.geometry import paired_iou
-from odtk.images import Window, image_size, locate_images, open_image
+from odtk.images import Window, check_labelled_size, image_size, locate_images, open_image
 from odtk.labels import LabelSet
-from odtk.spec import Category, InputSpec
+from odtk.spec import Category, InputSpec, Size
 
 WINDOWED_PIXELS = 1 << 26  # a larger TIFF is only ever read by windows
 
@@ -39,12 +39,12 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.paths)
 
-    @property
+    @cached_property
     def sizes(self) -> np.ndarray:
         """(N, 2) widths and heights."""
         return np.array([(image.width, image.height) for image in self.labels.images]).reshape(-1, 2)
 
-    @property
+    @cached_property
     def counted(self) -> np.ndarray:
         """A mask of the objects to be learnt, as opposed to crowds and ignored regions."""
         return ~(self.labels.crowd | self.labels.ignore) & (self.labels.boxes[:, 2:4].min(1) > 0)
@@ -66,19 +66,8 @@ class Dataset:
 
     def check_size(self, index: int) -> None:
         """Read an image's header, and compare it with the labels."""
-        (width, height), image = image_size(self.paths[index]), self.labels.images[index]
-        if (width, height) == (image.width, image.height):
-            return
-        message = (
-            f"{self.paths[index]}: is {width} x {height}, but {self.labels.source} says "
-            f"{image.width} x {image.height}, so its boxes would be in the wrong places"
-        )
-        if (height, width) == (image.width, image.height):
-            message += (
-                ". odtk applies a photo's EXIF orientation; if the labels were drawn without it, remove that tag from "
-                "the photo"
-            )
-        raise OdtkError(message)
+        image = self.labels.images[index]
+        check_labelled_size(self.paths[index], Size(image.width, image.height), self.labels.source)
 
     def read(self, index: int, spec: InputSpec, window: Window | None = None) -> np.ndarray | None:
         """An image or a window of it, as inference would see it. None if all of it is nodata."""

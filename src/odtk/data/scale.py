@@ -76,13 +76,14 @@ def choose_scale(dataset: Dataset, resolution: Resolution | None = None) -> floa
 
 def image_scales(dataset: Dataset, spec: InputSpec) -> np.ndarray:
     """Network pixels for one pixel of each image."""
-    sizes = dataset.sizes.tolist()
+    sizes = [(image.width, image.height) for image in dataset.labels.images]
     if spec.resolution and spec.resolution.metres_per_pixel:
         metres = [_ground_resolution(path, path.stat().st_mtime_ns) for path in dataset.paths]
         return np.array(
             [spec.scale_for(width, height, each) for (width, height), each in zip(sizes, metres, strict=True)]
         )
-    return np.array([spec.scale_for(*size) for size in sizes])
+    scale_of = {size: spec.scale_for(*size) for size in set(sizes)}
+    return np.array([scale_of[size] for size in sizes])
 
 
 def long_sides(dataset: Dataset, spec: InputSpec) -> np.ndarray:

@@ -5,6 +5,7 @@ rule for small sets could still move an image to the other side, so a checkpoint
 """
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +15,7 @@ from odtk.data.dataset import Dataset
 HOLDOUT_RATIO = 0.05
 MAX_HELD_OUT = 200
 MIN_IMAGES, MIN_LABELLED_IMAGES = 20, 10  # with fewer, none can be spared
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
 _LABEL_DECIMALS = 2  # saving labels again may change the digits after these
 
 
@@ -48,6 +50,17 @@ def _hash(content: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True)
 
 
+def _hash_rows(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """One hash for each row of integer columns, by multiplying and shifting. Checkpoints store these."""
+    state = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        state += column.astype(np.uint64) + _HASH_MULTIPLIER
+        for _ in range(2):
+            state *= _HASH_MULTIPLIER
+            state ^= state >> 32
+    return state.view(np.int64)
+
+
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")  # a file's name need not be UTF-8
 
@@ -63,12 +76,10 @@ def label_hashes(dataset: Dataset) -> np.ndarray:
     labels = dataset.labels
     class_hashes = np.array([_hash(_encoded(each.name)) for each in labels.categories], np.int64)
     boxes = (labels.boxes * 10**_LABEL_DECIMALS).round().astype(np.int64)
-    objects = np.column_stack([boxes, class_hashes[labels.labels], labels.crowd, labels.ignore]).astype("<i8")
-    order = np.lexsort((*objects.T, labels.image_index))
-    by_image = np.split(objects[order], np.searchsorted(labels.image_index[order], np.arange(1, len(dataset))))
-    images = np.column_stack([name_hashes(dataset), dataset.sizes]).astype("<i8")
-    hashes = [_hash(image.tobytes() + own.tobytes()) for image, own in zip(images, by_image, strict=False)]
-    return np.array(hashes, np.int64)
+    object_hashes = _hash_rows([*boxes.T, class_hashes[labels.labels], labels.crowd, labels.ignore])
+    sums = np.zeros(len(dataset), np.int64)
+    np.add.at(sums, labels.image_index, object_hashes)
+    return _hash_rows([name_hashes(dataset), *dataset.sizes.T, sums])
 
 
 def digest(dataset: Dataset) -> str:

@@ -52,7 +52,9 @@ def _cells_clear_of(regions: Tensor, anchors: Tensor, anchors_per_cell: int) -> 
     return best_matches(cells, regions)[0] == 0
 
 
-def match(anchors: Tensor, first_cell: Tensor, targets: Targets, batch: int, ious: tuple[float, float]) -> AnchorMatches:
+def match(
+    anchors: Tensor, first_cell: Tensor, targets: Targets, batch: int, ious: tuple[float, float]
+) -> AnchorMatches:
     """Match (K, 5) anchors, which repeat the shapes of a cell like `first_cell`, in each of `batch` images.
 
     An anchor is background below the first of `ious`, and learns an object from the second. Every object also takes
