@@ -126,3 +126,16 @@ def test_bad_choices():
         Detector(Picky(), scaling="photo")
     with pytest.raises(OdtkError, match="not both"):
         Detector(Picky(), scaling="fit", resize=100)
+
+
+def test_a_scene_is_not_shrunk_for_slightly_higher_scores():
+    class LikesSmallObjects(Blobs):
+        def _find(self, image, score_threshold):
+            found = super()._find(image, score_threshold)
+            found.scores[:] = np.where(found.boxes[:, 2:4].max(1) < LENGTH * 0.6, 0.85, 0.8)
+            return found
+
+    detector = Detector(LikesSmallObjects(resolution=TRAINED))
+    for seed in range(5):
+        detector(scene(2, seed)[0])
+    assert detector.scalings == {Method.PIXELS: 5}

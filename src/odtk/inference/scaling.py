@@ -24,9 +24,12 @@ SIZE_TOLERANCE = 1.2  # augmentation teaches a model more zoom than this
 MAX_PHOTO_PIXELS = 1 << 28  # more than any camera takes, so a larger image is a scene
 EVIDENCE_POWER = 4  # of a score: one sure detection outweighs many doubtful ones
 MIN_EVIDENCE_RATIO = 0.6  # of the model's threshold: lower scores are no evidence
-SMALL_PHOTO_ODDS = 2.0  # a small image is more often a thumbnail than a cut-out
+# The smaller of two scales must have this many times the evidence. It often sees the same large objects as the other,
+# and with higher scores, while it loses the small ones.
+SHRINKING_HANDICAP = 2.0
 SOFT_RATIO = 0.85  # of the training images' sharpness: below it, an image has more pixels than detail
-TRUSTED_STREAK = 3  # images of one size that agreed on the method, after which it is tried first
+CLEAR_LEAD = 2.0  # in evidence, after the handicap. A smaller lead says too little about the next image
+TRUSTED_STREAK = 3  # images of one size on which a method had a clear lead, after which it is tried first
 _MAX_REMEMBERED_SIZES = 256
 
 
@@ -45,7 +48,7 @@ class Scale(NamedTuple):
 
 
 class _Streak(NamedTuple):
-    method: Method = Method.FIT
+    method: Method | None = None  # None for images on which neither method had a clear lead
     length: int = 0
 
 
@@ -95,22 +98,22 @@ class ScaleChooser:
         threshold, top_score = self._spec.score_threshold, first.scores.max(initial=0)
         if self._trusted_method(image.size) == scales[0].method and top_score > (1 + threshold) / 2:
             return scales[0], first
-        results = {scales[0]: first}
         fit, pixels = scales if scales[0].method == Method.FIT else scales[::-1]
-        if fit not in results:
-            results[fit] = detect(fit)
+        fit_found = first if fit == scales[0] else detect(fit)
         is_larger = fit.factor < pixels.factor
+        fit_evidence = self._evidence(fit_found) * (1 / SHRINKING_HANDICAP if is_larger else SHRINKING_HANDICAP)
         # Blur and noise, when enlarged, can look just like objects, so a soft image is not given the chance.
-        if is_larger and results[fit].scores.max(initial=0) > threshold and self._is_soft(image):
-            best = fit
-        else:
-            if pixels not in results:
-                results[pixels] = detect(pixels)
-            fit_evidence = self._evidence(results[fit]) * (1 if is_larger else SMALL_PHOTO_ODDS)
-            best = fit if fit_evidence >= self._evidence(results[pixels]) else pixels
-        if results[best].scores.max(initial=0) > threshold:
-            self._remember(image.size, best.method)
-        return best, results[best]
+        if is_larger and (fit_evidence or self._trusted_method(image.size) == Method.FIT) and self._is_soft(image):
+            self._remember(image.size, Method.FIT)
+            return fit, fit_found
+
+        pixels_found = first if pixels == scales[0] else detect(pixels)
+        pixels_evidence = self._evidence(pixels_found)
+        best, found = (fit, fit_found) if fit_evidence >= pixels_evidence else (pixels, pixels_found)
+        if found.scores.max(initial=0) > threshold:
+            weaker, stronger = sorted((fit_evidence, pixels_evidence))
+            self._remember(image.size, best.method if self._video or stronger > CLEAR_LEAD * weaker else None)
+        return best, found
 
     def _evidence(self, found: Detections) -> float:
         """Each detection counts by its size too: at too large a scale, a model finds many small things in texture."""
@@ -125,7 +128,7 @@ class ScaleChooser:
         streak = self._streaks.get(size, _Streak())
         return streak.method if streak.length >= TRUSTED_STREAK else None
 
-    def _remember(self, size: Size, method: Method) -> None:
+    def _remember(self, size: Size, method: Method | None) -> None:
         if len(self._streaks) >= _MAX_REMEMBERED_SIZES:
             self._streaks.clear()
         streak = self._streaks.get(size, _Streak())
