@@ -17,7 +17,7 @@ MIN_SIDE, AMPLE_SIDE, AMPLE_LENGTH = 10.0, 16.0, 120.0
 MAX_ENLARGEMENT = 4.0
 MAX_EXPORT_SIDE = 1024  # unless an object needs more
 MIXED_SIDE_RATIO = 1.5  # images that differ in size by this much show whether objects grow with them
-_SHARPNESS_SAMPLES = 8
+_SHARPNESS_SAMPLES = 12
 
 
 @lru_cache(1 << 18)
@@ -55,7 +55,7 @@ def measure_resolution(dataset: Dataset) -> Resolution:
     return Resolution(
         side=median,
         side_range=(smallest, largest),
-        sharpness=min(sharpnesses),
+        sharpness=(min(sharpnesses), float(np.median(sharpnesses))),
         resized=metres is None and _objects_grow_with_images(dataset, sides),
         metres_per_pixel=None if metres is None else float(np.median(metres)),
     )

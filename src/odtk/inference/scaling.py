@@ -27,7 +27,8 @@ MIN_EVIDENCE_RATIO = 0.6  # of the model's threshold: lower scores are no eviden
 # The smaller of two scales must have this many times the evidence. It often sees the same large objects as the other,
 # and with higher scores, while it loses the small ones.
 SHRINKING_HANDICAP = 2.0
-SOFT_RATIO = 0.85  # of the training images' sharpness: below it, an image has more pixels than detail
+SOFTNESS_POWER = 3  # that handicap falls with an image's sharpness, over the training images' median, to this power
+SOFT_RATIO = 0.85  # of the softest training image's sharpness: below it, an image has more pixels than detail
 CLEAR_LEAD = 2.0  # in evidence, after the handicap. A smaller lead says too little about the next image
 TRUSTED_STREAK = 3  # images of one size on which a method had a clear lead, after which it is tried first
 _MAX_REMEMBERED_SIZES = 256
@@ -100,12 +101,16 @@ class ScaleChooser:
             return scales[0], first
         fit, pixels = scales if scales[0].method == Method.FIT else scales[::-1]
         fit_found = first if fit == scales[0] else detect(fit)
-        is_larger = fit.factor < pixels.factor
-        fit_evidence = self._evidence(fit_found) * (1 / SHRINKING_HANDICAP if is_larger else SHRINKING_HANDICAP)
-        # Blur and noise, when enlarged, can look just like objects, so a soft image is not given the chance.
-        if is_larger and (fit_evidence or self._trusted_method(image.size) == Method.FIT) and self._is_soft(image):
-            self._remember(image.size, Method.FIT)
-            return fit, fit_found
+        fit_evidence = self._evidence(fit_found)
+        if fit.factor > pixels.factor:
+            fit_evidence *= SHRINKING_HANDICAP
+        elif fit_evidence or self._trusted_method(image.size) == Method.FIT:
+            assert self._spec.input.resolution
+            own, (softest, typical) = sharpness(image), self._spec.input.resolution.sharpness
+            if own < SOFT_RATIO * softest:  # blur and noise, when enlarged, can look just like objects
+                self._remember(image.size, Method.FIT)
+                return fit, fit_found
+            fit_evidence /= SHRINKING_HANDICAP * (own / typical if own < typical else 1) ** SOFTNESS_POWER
 
         pixels_found = first if pixels == scales[0] else detect(pixels)
         pixels_evidence = self._evidence(pixels_found)
@@ -119,10 +124,6 @@ class ScaleChooser:
         """Each detection counts by its size too: at too large a scale, a model finds many small things in texture."""
         found = found[found.scores > self.needed_threshold]
         return float((found.scores**EVIDENCE_POWER * np.sqrt(found.boxes[:, 2] * found.boxes[:, 3])).sum())
-
-    def _is_soft(self, image: ImageReader) -> bool:
-        resolution = self._spec.input.resolution
-        return resolution is not None and sharpness(image) < SOFT_RATIO * resolution.sharpness
 
     def _trusted_method(self, size: Size) -> Method | None:
         streak = self._streaks.get(size, _Streak())
