@@ -19,7 +19,7 @@ def test_files_store_the_height_first():
 
 def test_the_scale_follows_the_rule_of_training():
     def scale(metres=None, **resolution):
-        return InputSpec((0, 0), 0.5, resolution=Resolution(600, (600, 600), (1, 1), **resolution)).scale_for(
+        return InputSpec((0, 0), 0.5, resolution=Resolution(600, (600, 600), 1, **resolution)).scale_for(
             1600, 900, metres
         )
 

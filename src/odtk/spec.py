@@ -64,7 +64,7 @@ class Resolution(msgspec.Struct, frozen=True):
 
     side: float  # the median `Size.mean_side`: `InputSpec.scale` holds for an image this large
     side_range: tuple[float, float]  # of nearly all of them
-    sharpness: tuple[float, float]  # the least and the median, by `images.sharpness`
+    sharpness: float  # of the softest, by `images.sharpness`
     resized: bool = False  # objects grew with their images, as in photos, so training brought each image to `side`
     metres_per_pixel: float | None = None  # if all were georeferenced: `InputSpec.scale` holds for this resolution
 

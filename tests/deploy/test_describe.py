@@ -36,7 +36,7 @@ def test_deepstream_scales_a_frame_as_the_model_does(tmp_path, given, scale):
 @pytest.mark.parametrize("frame", [(1920, 1080), (1280, 720), (4000, 3000), (640, 480)])
 def test_deepstream_brings_any_frame_to_the_size_of_the_training_photos(tmp_path, frame):
     side = (640 * 480) ** 0.5
-    given = InputSpec((480, 640), resolution=Resolution(side=side, side_range=(side, side), sharpness=(0, 0)))
+    given = InputSpec((480, 640), resolution=Resolution(side=side, side_range=(side, side), sharpness=0))
     width, height = describe(tmp_path, given, to="deepstream").size
     scale = min(width / frame[0], height / frame[1])
     assert scale * (frame[0] * frame[1]) ** 0.5 == pytest.approx(side, rel=0.05)

@@ -39,8 +39,7 @@ def test_it_prints_what_python_finds(program, cars, cars_model, tmp_path, tmp_pa
 
 
 @pytest.mark.parametrize(
-    "rule",
-    [{"resize": 400, "max_size": 310}, {"resolution": Resolution(side=320, side_range=(320, 320), sharpness=(0, 0))}],
+    "rule", [{"resize": 400, "max_size": 310}, {"resolution": Resolution(side=320, side_range=(320, 320), sharpness=0)}]
 )
 def test_it_scales_as_python_does(program, cars, cars_model, tmp_path, rule):
     model = export(with_input(cars_model, tmp_path / "a.pth", **rule), tmp_path / "a.onnx").path

@@ -10,7 +10,7 @@ from tests.blobs import Blobs, assert_same_objects, paint, scatter
 from tests.geotiffs import write_geotiff
 
 SIDE, LENGTH = 256, 40
-TRAINED = Resolution(SIDE, (SIDE, SIDE), sharpness=(0, 0))
+TRAINED = Resolution(SIDE, (SIDE, SIDE), sharpness=0.0)
 
 
 class Picky(Blobs):
@@ -99,7 +99,7 @@ def test_enlarged_noise_is_not_searched_for_objects():
     rng = np.random.default_rng(0)
     image, boxes = photo(1)
     noisy = np.maximum(image, rng.integers(0, 100, image.shape, np.uint8))
-    runtime = Picky(Resolution(SIDE, (SIDE, SIDE), sharpness=(0.7, 0.7)))
+    runtime = Picky(Resolution(SIDE, (SIDE, SIDE), sharpness=0.7))
     found = Detector(runtime)(cv2.resize(noisy, None, fx=4, fy=4))
     assert runtime.shapes == [(1, SIDE, SIDE)]
     assert_same_objects(found, boxes * (4, 4, 4, 4, 1), 0.7)
@@ -108,7 +108,7 @@ def test_enlarged_noise_is_not_searched_for_objects():
 def test_a_georeferenced_image_is_scaled_by_its_metres_per_pixel(tmp_path):
     image, boxes = photo(3)
     metres = ground_resolution(path := write_geotiff(tmp_path / "a.tif", image))
-    runtime = Picky(Resolution(999, (999, 999), (0, 0), metres_per_pixel=3 * metres))
+    runtime = Picky(Resolution(999, (999, 999), 0.0, metres_per_pixel=3 * metres))
     detector = Detector(runtime)
     assert_same_objects(detector(path), boxes, 0.7)
     assert (runtime.shapes, detector.scalings) == ([(1, SIDE, SIDE)], {Method.GROUND: 1})
@@ -118,7 +118,7 @@ def test_a_georeferenced_image_is_scaled_by_its_metres_per_pixel(tmp_path):
     assert runtime.shapes == [(1, 3 * SIDE, 3 * SIDE)]
 
     with pytest.raises(OdtkError, match="enlarged 1000 times"):
-        Detector(Picky(Resolution(SIDE, (SIDE, SIDE), (0, 0), metres_per_pixel=metres / 1000)))(path)
+        Detector(Picky(Resolution(SIDE, (SIDE, SIDE), 0.0, metres_per_pixel=metres / 1000)))(path)
 
 
 def test_bad_choices():

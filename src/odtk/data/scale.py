@@ -55,7 +55,7 @@ def measure_resolution(dataset: Dataset) -> Resolution:
     return Resolution(
         side=median,
         side_range=(smallest, largest),
-        sharpness=(min(sharpnesses), float(np.median(sharpnesses))),
+        sharpness=min(sharpnesses),
         resized=metres is None and _objects_grow_with_images(dataset, sides),
         metres_per_pixel=None if metres is None else float(np.median(metres)),
     )

@@ -27,8 +27,9 @@ MIN_EVIDENCE_RATIO = 0.6  # of the model's threshold: lower scores are no eviden
 # The smaller of two scales must have this many times the evidence. It often sees the same large objects as the other,
 # and with higher scores, while it loses the small ones.
 SHRINKING_HANDICAP = 2.0
-SOFTNESS_POWER = 3  # that handicap falls with an image's sharpness, over the training images' median, to this power
-SOFT_RATIO = 0.85  # of the softest training image's sharpness: below it, an image has more pixels than detail
+# An image that is less sharp than the softest training image has more pixels than detail, as an enlarged photo does.
+# The handicap falls with this power of their ratio, and below SOFT_RATIO the larger scale is not even tried.
+SOFTNESS_POWER, SOFT_RATIO = 8, 0.85
 CLEAR_LEAD = 2.0  # in evidence, after the handicap. A smaller lead says too little about the next image
 TRUSTED_STREAK = 3  # images of one size on which a method had a clear lead, after which it is tried first
 _MAX_REMEMBERED_SIZES = 256
@@ -106,11 +107,11 @@ class ScaleChooser:
             fit_evidence *= SHRINKING_HANDICAP
         elif fit_evidence or self._trusted_method(image.size) == Method.FIT:
             assert self._spec.input.resolution
-            own, (softest, typical) = sharpness(image), self._spec.input.resolution.sharpness
-            if own < SOFT_RATIO * softest:  # blur and noise, when enlarged, can look just like objects
+            relative_sharpness = sharpness(image) / max(self._spec.input.resolution.sharpness, 1e-9)
+            if relative_sharpness < SOFT_RATIO:  # blur and noise, when enlarged, can look just like objects
                 self._remember(image.size, Method.FIT)
                 return fit, fit_found
-            fit_evidence /= SHRINKING_HANDICAP * (own / typical if own < typical else 1) ** SOFTNESS_POWER
+            fit_evidence /= SHRINKING_HANDICAP * min(relative_sharpness, 1) ** SOFTNESS_POWER
 
         pixels_found = first if pixels == scales[0] else detect(pixels)
         pixels_evidence = self._evidence(pixels_found)
