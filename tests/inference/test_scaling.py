@@ -1,6 +1,7 @@
 import cv2
 import numpy as np
 import pytest
+import tifffile
 
 from odtk import Detector, OdtkError
 from odtk.images import ground_resolution, write_image
@@ -119,6 +120,16 @@ def test_a_georeferenced_image_is_scaled_by_its_metres_per_pixel(tmp_path):
 
     with pytest.raises(OdtkError, match="enlarged 1000 times"):
         Detector(Picky(Resolution(SIDE, (SIDE, SIDE), 0.0, metres_per_pixel=metres / 1000)))(path)
+
+
+def test_a_margin_of_nodata_does_not_make_a_photo(tmp_path):
+    image, boxes = photo(2)
+    framed, nodata_tag = np.pad(image, ((0, 99), (0, 99), (0, 0)), constant_values=255), (42113, "s", 0, "255")
+    tifffile.imwrite(path := tmp_path / "a.tif", framed, photometric="rgb", extratags=[nodata_tag])
+    detector = Detector(Picky(), 0.05)
+    for found in (detector(path), *detector.stream([path])):
+        assert_same_objects(found, boxes)
+    assert detector.scalings == {Method.PIXELS: 2}
 
 
 def test_bad_choices():

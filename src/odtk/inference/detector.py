@@ -195,7 +195,8 @@ class Detector:
                     pixels = reader.read()
             except UnreadableImage:
                 return deferred
-            if pixels is None:
+            # Once decoded, nodata is mere padding, so only a first pass can follow from here.
+            if pixels is None or (reader.has_met_nodata and len(scales) > 1):
                 return deferred
             network_input = None
             if predictor.fits_one_pass(size, scales[0].factor):

@@ -98,9 +98,11 @@ class ScaleChooser:
     ) -> tuple[Scale, Detections]:
         """The better of two scales, given the result at the first. Boxes are in the image's own pixels."""
         threshold, top_score = self._spec.score_threshold, first.scores.max(initial=0)
+        fit, pixels = scales if scales[0].method == Method.FIT else scales[::-1]
+        if image.has_met_nodata:  # which maps and mosaics have, and which makes the image's size say nothing
+            return pixels, first if pixels == scales[0] else detect(pixels)
         if self._trusted_method(image.size) == scales[0].method and top_score > (1 + threshold) / 2:
             return scales[0], first
-        fit, pixels = scales if scales[0].method == Method.FIT else scales[::-1]
         fit_found = first if fit == scales[0] else detect(fit)
         fit_evidence = self._evidence(fit_found)
         if fit.factor > pixels.factor:
