@@ -42,8 +42,13 @@ def exported(model, folder):
 
 
 @cache
+def _reference_runtime(model):
+    return odtk.Detector.load(model, device="cpu", full_precision=True).runtime
+
+
 def reference(model):
-    return load(model, device="cpu", full_precision=True)
+    """A new detector each time, since one that is kept remembers which scale suited earlier images."""
+    return odtk.Detector(_reference_runtime(model), 0.05)
 
 
 def load(model, **options):
