@@ -46,9 +46,9 @@ def _reference_runtime(model):
     return odtk.Detector.load(model, device="cpu", full_precision=True).runtime
 
 
-def reference(model):
+def reference(model, **options):
     """A new detector each time, since one that is kept remembers which scale suited earlier images."""
-    return odtk.Detector(_reference_runtime(model), 0.05)
+    return odtk.Detector(_reference_runtime(model), 0.05, **options)
 
 
 def load(model, **options):

@@ -36,8 +36,10 @@ def test_infer_runs_without_torch_or_telemetry(onnx_file, cars, cars_model, tmp_
 def test_openvino_gives_the_same_boxes(onnx_file, cars, cars_model):
     need(find_spec("openvino"), "OpenVINO: pip install '.[openvino]'")
     images = [*pictures(cars, 2), read_image(pictures(cars)[0])[:200, :250]]
-    for image, found in zip(images, load(onnx_file, device="openvino").stream(images), strict=True):
-        assert_same(found, reference(cars_model)(image))
+    # Resized to the training area, the cut-out would be too wide for the export, which alone would then tile it.
+    detector = load(onnx_file, device="openvino", scaling="pixels")
+    for image, found in zip(images, detector.stream(images), strict=True):
+        assert_same(found, reference(cars_model, scaling="pixels")(image))
 
 
 @pytest.mark.parametrize("device", ["cpu", "openvino"])
