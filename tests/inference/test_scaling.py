@@ -147,6 +147,7 @@ def test_a_scene_is_not_shrunk_for_slightly_higher_scores():
             return found
 
     detector = Detector(LikesSmallObjects(resolution=TRAINED))
-    for seed in range(5):
+    for seed in range(14):
         detector(scene(2, seed)[0])
-    assert detector.scalings == {Method.PIXELS: 5}
+    assert detector.scalings == {Method.PIXELS: 14}
+    assert len(detector.runtime.shapes) == 12 * 2 + 2  # a long run of narrow wins saves the second pass too

@@ -30,8 +30,9 @@ SHRINKING_HANDICAP = 2.0
 # An image that is less sharp than the softest training image has more pixels than detail, as an enlarged photo does.
 # The handicap falls with this power of their ratio, and below SOFT_RATIO the larger scale is not even tried.
 SOFTNESS_POWER, SOFT_RATIO = 8, 0.85
-CLEAR_LEAD = 2.0  # in evidence, after the handicap. A smaller lead says too little about the next image
-TRUSTED_STREAK = 3  # images of one size on which a method had a clear lead, after which it is tried first
+# A method that wins this many images of one size in a row is tried first. A win by a clear lead in evidence, after the
+# handicap, counts as several.
+TRUSTED_STREAK, CLEAR_LEAD, CLEAR_WIN_WEIGHT = 12, 2.0, 4
 _MAX_REMEMBERED_SIZES = 256
 
 
@@ -50,7 +51,7 @@ class Scale(NamedTuple):
 
 
 class _Streak(NamedTuple):
-    method: Method | None = None  # None for images on which neither method had a clear lead
+    method: Method | None = None
     length: int = 0
 
 
@@ -111,7 +112,7 @@ class ScaleChooser:
             assert self._spec.input.resolution
             relative_sharpness = sharpness(image) / max(self._spec.input.resolution.sharpness, 1e-9)
             if relative_sharpness < SOFT_RATIO:  # blur and noise, when enlarged, can look just like objects
-                self._remember(image.size, Method.FIT)
+                self._remember(image.size, Method.FIT, is_clear=True)
                 return fit, fit_found
             fit_evidence /= SHRINKING_HANDICAP * min(relative_sharpness, 1) ** SOFTNESS_POWER
 
@@ -120,7 +121,7 @@ class ScaleChooser:
         best, found = (fit, fit_found) if fit_evidence >= pixels_evidence else (pixels, pixels_found)
         if found.scores.max(initial=0) > threshold:
             weaker, stronger = sorted((fit_evidence, pixels_evidence))
-            self._remember(image.size, best.method if self._video or stronger > CLEAR_LEAD * weaker else None)
+            self._remember(image.size, best.method, is_clear=self._video or stronger > CLEAR_LEAD * weaker)
         return best, found
 
     def _evidence(self, found: Detections) -> float:
@@ -132,11 +133,12 @@ class ScaleChooser:
         streak = self._streaks.get(size, _Streak())
         return streak.method if streak.length >= TRUSTED_STREAK else None
 
-    def _remember(self, size: Size, method: Method | None) -> None:
+    def _remember(self, size: Size, method: Method, is_clear: bool) -> None:
         if len(self._streaks) >= _MAX_REMEMBERED_SIZES:
             self._streaks.clear()
         streak = self._streaks.get(size, _Streak())
-        self._streaks[size] = _Streak(method, streak.length + 1 if streak.method == method else 1)
+        earlier = streak.length if streak.method == method else 0
+        self._streaks[size] = _Streak(method, earlier + (CLEAR_WIN_WEIGHT if is_clear else 1))
 
     def _ground_scale(self, image: Image, size: Size, metres_per_pixel: float) -> Scale:
         factor = self._spec.input.scale_for(*size, metres_per_pixel)
