@@ -151,3 +151,14 @@ def test_a_scene_is_not_shrunk_for_slightly_higher_scores():
         detector(scene(2, seed)[0])
     assert detector.scalings == {Method.PIXELS: 14}
     assert len(detector.runtime.shapes) == 12 * 2 + 2  # a long run of narrow wins saves the second pass too
+
+
+def test_a_reused_buffer_with_nodata_gives_each_frames_own_boxes():
+    def camera(buffer):
+        for x in range(60, 120, 10):
+            buffer[:] = paint(2 * SIDE, 2 * SIDE, [[x, 80, 40, 20, 0]])
+            buffer[-20:] = np.nan
+            yield buffer
+
+    results = Detector(Picky(dtype="float32")).stream(camera(np.zeros((2 * SIDE, 2 * SIDE, 3), np.float32)))
+    assert [each.boxes[0, 0] for each in results] == pytest.approx(range(60, 120, 10), abs=0.6)

@@ -179,14 +179,17 @@ class Detector:
     def _prefetch_task(self, image: Image, predictor: Predictor) -> tuple[Callable[[], Request[_StreamItem]], int]:
         """What a thread can do for an image ahead of its turn, and its weight. A fault is raised again at that turn."""
         source = _source_of(image)
-        deferred = Request[_StreamItem](_Deferred(source, image))
+
+        def defer() -> Request[_StreamItem]:
+            return Request(_Deferred(source, image))  # the copy, once there is one
+
         try:
             size = image_size(image)
             scales = self._chooser.candidates(image, size)
         except UnreadableImage:
-            return lambda: deferred, predictor.task_weight(0)
+            return defer, predictor.task_weight(0)
         if size.area > MAX_PREFETCHED_PIXELS:
-            return lambda: deferred, predictor.pixel_budget + 1  # so that nothing is read past it
+            return defer, predictor.pixel_budget + 1  # so that nothing is read past it
         image = image.copy() if isinstance(image, np.ndarray) else image  # a camera's loop may reuse its buffer
 
         def decode() -> Request[_StreamItem]:
@@ -194,10 +197,10 @@ class Detector:
                 with open_image(image, self.spec.input) as reader:
                     pixels = reader.read()
             except UnreadableImage:
-                return deferred
+                return defer()
             # Once decoded, nodata is mere padding, so only a first pass can follow from here.
             if pixels is None or (reader.has_met_nodata and len(scales) > 1):
-                return deferred
+                return defer()
             network_input = None
             if predictor.fits_one_pass(size, scales[0].factor):
                 spec, fixed_size = self.spec.input, self.runtime.fixed_size
